@@ -1,0 +1,104 @@
+"""Times kernels with awkward operands beside what they could reach, and verifies every result.
+
+Usage: python benchmarks/cliffs.py [matmul] [attention] [experts] [scan]     (on an NVIDIA GPU; attention needs PyTorch)
+"""
+
+from __future__ import annotations
+
+import argparse
+
+import cliff_models as models
+from cliff_models import Build, Model
+from profiled import print_table
+
+import passlens
+from passlens.measure.ceilings import measure_ceilings
+from passlens.measure.timing import measure_latency
+from passlens.options import Mode, Options
+from passlens.profile.record import Run, Verdict
+from passlens.profile.text import units
+from passlens.verify.verification import verify_program
+
+TARGET = "cuda"
+TOKENS_AND_BITS = (4, 16), (4, 4), (512, 16)
+
+
+def run(build: Build, precision: str = "fp16") -> Run:
+    """Compiles a model in balanced mode, verifies it and times it on its own inputs."""
+    m = Model(opset=21)
+    proto = m.proto(build(m))
+    with passlens.compile(proto, TARGET, "balanced", precision, fallback=False) as program:
+        verification, _ = verify_program(proto, program, None, m.feeds)
+        if verification.status is not Verdict.PASSED:
+            raise SystemExit(verification.message)
+        program.run(m.feeds)
+        (result,) = program.profile.runs
+        result.latency = measure_latency(program.time)
+    return result
+
+
+def row(name: str, time_us: float, floor_us: float) -> list[str]:
+    return [name, units.microseconds(time_us), units.microseconds(floor_us), f"{time_us / floor_us:.2f}"]
+
+
+def matmul() -> None:
+    times = {name: run(build).latency_us for name, build in models.MATMULS.items()}
+    plain = times.pop("plain")
+    rows = [row(name, time_us, plain) for name, time_us in times.items()]
+    print_table(["First operand", "With any copy", "Plain operand", "Ratio"], rows)
+
+
+def cudnn_us(name: str) -> float:
+    """Returns cuDNN's time for one such attention. It is given all terms as one finished tensor, at no cost."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from triton.testing import do_bench_cudagraph
+
+    def random(*shape: int) -> torch.Tensor:
+        return torch.randn(shape, dtype=torch.float16, device="cuda")
+
+    batch, heads, tokens = models.BATCH, models.HEADS, models.TOKENS
+    q, k, v = (random(batch, heads, tokens, models.HEAD) for _ in "qkv")
+    shapes = {"padding mask": (batch, 1, 1, tokens), "bias": (1, heads, tokens, tokens)}
+    added = None if name == "plain" else random(*shapes.get(name, (batch, heads, tokens, tokens)))
+
+    def layers() -> None:
+        x = q
+        for _ in range(models.LAYERS):
+            x = torch.nn.functional.scaled_dot_product_attention(x, k, v, added)
+
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return 1000 * do_bench_cudagraph(layers, return_mode="median") / models.LAYERS
+
+
+def attention() -> None:
+    rows = [
+        row(name, run(build).latency_us / models.LAYERS, cudnn_us(name)) for name, build in models.ATTENTIONS.items()
+    ]
+    print_table(["Attention", "Passlens", "cuDNN", "Ratio"], rows)
+
+
+def experts() -> None:
+    rows, bandwidth = [], measure_ceilings(Options(TARGET, Mode.EAGER)).bytes_per_s
+    for tokens, bits in TOKENS_AND_BITS:
+        result = run(models.experts(tokens, bits))
+        streaming_us = 1e6 * models.chosen_bytes(tokens, bits) / bandwidth
+        rows.append(row(f"{tokens} tokens, {bits} bits", result.latency_us, streaming_us))
+    print_table(["Mixture of experts", "Latency", "Chosen weights at the measured bandwidth", "Ratio"], rows)
+
+
+def scan() -> None:
+    runs = {steps: run(models.scan(steps), "native") for steps in (64, 512)}
+    rows = [[str(steps), str(len(r.problems)), units.microseconds(r.latency_us)] for steps, r in runs.items()]
+    print_table(["Steps of a scan", "Distinct kernels", "Latency"], rows)
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (matmul, attention, experts, scan)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"one of {', '.join(tables)}; all by default")
+    chosen = parser.parse_args().tables or list(tables)
+    if unknown := set(chosen) - set(tables):
+        parser.error(f"There is no table {min(unknown)}.")
+    for name in chosen:
+        tables[name]()
