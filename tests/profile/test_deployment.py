@@ -175,3 +175,19 @@ def test_only_a_point_whose_whisker_reaches_the_limit_is_over_it_perhaps_by_nois
     figure = deployment_figure(choosing)
     assert (figure.dots[1].x_range[0] <= figure.lines[0].points[0][0]) == ("by noise" in standing)
     assert ("too close to tell" in deployment_advice.advice(choosing)) == ("by noise" in standing)
+
+
+def busy(run):
+    run.timing_disturbance = Disturbance(1.0, 1.0, 0.5, 1.0, 0.0)
+    return run
+
+
+@pytest.mark.parametrize(("batch", "precision"), [(1, "fp16"), (2, "native")])
+@pytest.mark.parametrize("compile_s", [1.0, 9.0])
+def test_a_disturbed_run_with_far_less_throughput_is_neither_best_nor_a_tie(batch, precision, compile_s):
+    slow, fast = busy(point(batch, precision, 12_900, 1e-3)), busy(point(1, "native", 4000, 1e-7))
+    slow.compile_s, fast.compile_s = compile_s, 5.0
+    (choosing,) = deployment.choices([slow, fast])
+    standings = {offer.point.latency_us: deployment_advice.standing(choosing, offer) for offer in choosing.offers}
+    assert standings == {4000: "best", 12_900: "less throughput; its timing was disturbed"}
+    assert deployment_advice.advice(choosing).endswith("was disturbed, so sweep again on a quiet machine.")

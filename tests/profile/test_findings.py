@@ -7,7 +7,7 @@ from passlens.profile.analysis import kernels, roofline, tradeoff
 from passlens.profile.analysis.ir_diff import ir_diff
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.diff.comparison import Comparison
-from passlens.profile.record import Span, Stage, Timing, Trial, Variant, Verdict, Verification
+from passlens.profile.record import Disturbance, Span, Stage, Timing, Trial, Variant, Verdict, Verification
 from passlens.profile.text import facts, tradeoff_advice
 from passlens.profile.text.findings import findings
 from passlens_app import resources
@@ -54,6 +54,23 @@ def test_max_may_lose(latency, verdict, expected):
 def test_the_tradeoff_and_a_comparison_agree_on_what_is_noise(latency):
     runs = point("balanced", 3, 2000), point("max", 13, latency)
     assert ("within the noise" in worth(*runs)["max"]) != Comparison(*runs).latency.significant
+
+
+@pytest.mark.parametrize(
+    ("compile_s", "expected"), [(1, "cheapest up to 1,000 inferences"), (19, "225% slower than max")]
+)
+def test_a_disturbed_run_that_is_far_slower_is_not_within_the_noise(compile_s, expected):
+    busy = Disturbance(1.0, 1.0, 0.5, 1.0, 0.0)
+    runs = point("eager", compile_s, 13_000, timing_disturbance=busy), point("max", 10, 4000)
+    assert worth(*runs)["eager"] == f"{expected}; its timing was disturbed"
+    said = tradeoff_advice.advice(tradeoff.points(runs))
+    assert said.startswith("Use max.") and "The timing of eager was disturbed" in said
+    assert any(each.text.endswith("the timing of eager was disturbed.") for each in findings(runs[0], runs))
+
+
+def test_the_only_run_that_verifies_is_not_said_to_be_the_fastest():
+    runs = point("eager", 1, 3000), point("max", 13, 100, verification=Verification(Verdict.FAILED))
+    assert tradeoff_advice.advice(tradeoff.points(runs)) == "Use eager. No other run passed verification."
 
 
 def test_a_lower_total_inside_the_noise_is_left_open():

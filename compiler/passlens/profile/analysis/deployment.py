@@ -11,7 +11,7 @@ from enum import Enum, auto
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Group, option
 from passlens.profile.analysis import tradeoff
-from passlens.profile.analysis.noise import latency_allowance, own_latency_noise
+from passlens.profile.analysis.noise import drift_us, latency_allowance, own_latency_noise
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.analysis.tradeoff import Point
 from passlens.profile.record import Origin, Run, Verdict
@@ -150,6 +150,13 @@ class Offer:
             return not best.point.beats(self.point)
         return self.batch * 1e6 >= best.throughput * self.least_latency_us(best)
 
+    def ties_with(self, best: Offer) -> bool:
+        """Returns whether this offer may match the best one even if no disturbance slowed it."""
+        if self.batch == best.batch:
+            return not best.point.leads(self.point)
+        least_us = self.point.latency_us - drift_us(self.point.timed_run, best.point.timed_run) - self.noise_us
+        return self.batch * 1e6 >= best.throughput * least_us
+
 
 class Deployment:
     """The choice of the best configuration within one group of `same_work_per_item`."""
@@ -176,8 +183,12 @@ class Deployment:
             and (best is None or offer.may_match(best))
         ]
         # The offers that cannot be ruled out, given the noise.
-        self.ties = [offer for offer in still_open if offer.point.latency_us - offer.noise_us <= limits.latency_us]
-        # The offers that exceed the limit by more than their noise, but by less than a disturbance may have cost them.
+        self.ties = [
+            offer
+            for offer in still_open
+            if offer.point.latency_us - offer.noise_us <= limits.latency_us and (best is None or offer.ties_with(best))
+        ]
+        # The offers that lose by more than their noise, but by less than a disturbance may have cost them.
         self.disturbed = [offer for offer in still_open if offer not in self.ties]
 
     @property

@@ -71,8 +71,23 @@ def own_latency_noise(run: Run) -> float:
 
 
 def _latency_lost_us(run: Run, other: Run) -> float:
-    stretch = 1 + max(_PROBE_EFFECT * (slower_cores(run, other) or 0.0), slower_shared_kernels(run, other))
-    return max(latency_lost_us(run), (run.latency_us or 0.0) * (1 - 1 / stretch))
+    return max(latency_lost_us(run), _added_us(run, _slowdown(run, other)))
+
+
+def drift_us(run: Run, other: Run) -> float:
+    """Returns the microseconds that the machine's usual drift in speed added to `run`, compared with `other`.
+
+    It leaves out disturbances. Their bound is so wide that it would call any two latencies equal.
+    """
+    return _added_us(run, min(_slowdown(run, other), _MOST_DRIFT))
+
+
+def _slowdown(run: Run, other: Run) -> float:
+    return max(_PROBE_EFFECT * (slower_cores(run, other) or 0.0), slower_shared_kernels(run, other))
+
+
+def _added_us(run: Run, slowdown: float) -> float:
+    return (run.latency_us or 0.0) * (1 - 1 / (1 + slowdown))
 
 
 def slower_shared_kernels(run: Run, other: Run) -> float:

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from passlens.profile.analysis.noise import latency_noise
+from passlens.profile.analysis.noise import drift_us, latency_allowance, latency_noise
 from passlens.profile.analysis.passes import pass_tree, stage_seconds
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run, Stage, Verdict
@@ -64,7 +64,16 @@ class Point:
         repeats.
         """
         gap = other.latency_us - self.latency_us
-        return gap > max(self.noise_us, other.noise_us) and gap > (latency_noise(other.timed_run, self.timed_run) or 0)
+        return self.leads(other) and gap > (latency_noise(other.timed_run, self.timed_run) or 0)
+
+    def leads(self, other: Point) -> bool:
+        """Returns whether this point beats `other`, or would if the timing of `other` had not been disturbed.
+
+        A disturbance only slows a run, so the lower latency is certain and the safer choice.
+        """
+        allowance = latency_allowance(other.timed_run, self.timed_run)
+        between_runs = allowance.usual + drift_us(other.timed_run, self.timed_run) if allowance else 0.0
+        return other.latency_us - self.latency_us > max(self.noise_us, other.noise_us, between_runs)
 
 
 def workloads(runs: Sequence[Run]) -> list[list[Run]]:
@@ -129,7 +138,7 @@ def pareto_front(measured: Sequence[Point]) -> list[Point]:
     """Returns the points whose longer compile gives a real gain in latency. A failed verification rules a point out."""
     front: list[Point] = []
     for point in measured:
-        if point.verdict is not Verdict.FAILED and (not front or point.beats(front[-1])):
+        if point.verdict is not Verdict.FAILED and (not front or point.leads(front[-1])):
             front.append(point)
     return front
 
@@ -141,7 +150,7 @@ def fastest(measured: Sequence[Point]) -> Point | None:
 
 def break_even(quick: Point, slow: Point) -> float | None:
     """Returns the number of inferences after which the slower compile has paid off, or None if it never does."""
-    return crossing(quick, slow) if slow.beats(quick) else None
+    return crossing(quick, slow) if slow.leads(quick) else None
 
 
 def crossing(quick: Point, slow: Point) -> float:
@@ -152,7 +161,13 @@ def crossing(quick: Point, slow: Point) -> float:
 def possibly_faster(best: Point, measured: Sequence[Point]) -> list[Point]:
     """Returns the points that compile longer than `best` and measured faster, but only within the noise."""
     usable = (point for point in measured if point.verdict is not Verdict.FAILED and point.compile_s >= best.compile_s)
-    return [point for point in usable if point.latency_us < best.latency_us and not point.beats(best)]
+    return [point for point in usable if point.latency_us < best.latency_us and not point.leads(best)]
+
+
+def disturbed_rivals(best: Point, measured: Sequence[Point]) -> list[Point]:
+    """Returns the points that measured slower than `best`, but by no more than a disturbance may have cost them."""
+    usable = (point for point in measured if point.verdict is not Verdict.FAILED)
+    return [point for point in usable if best.leads(point) and not best.beats(point)]
 
 
 def cheapest(measured: Sequence[Point], inferences: float) -> Point | None:

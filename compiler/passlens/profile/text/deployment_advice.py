@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from passlens.profile.analysis.deployment import Deployment, Exclusion, Limits, Offer
 from passlens.profile.record import Run, RunState
 from passlens.profile.text import facts, tradeoff_advice, units
@@ -23,7 +21,8 @@ def standing(choice: Deployment, offer: Offer) -> str:
             return "the only timed run"
         return "best, within the noise" if _open_ties(choice) else "best"
     if offer in choice.disturbed:
-        return "over the latency limit; its timing was disturbed"
+        is_over = offer.point.latency_us > choice.limits.latency_us
+        return f"{'over the latency limit' if is_over else 'less throughput'}; its timing was disturbed"
     if offer.point.latency_us > choice.limits.latency_us:
         return "over the latency limit, perhaps by noise" if offer in choice.ties else "over the latency limit"
     if offer not in choice.ties:
@@ -34,10 +33,7 @@ def standing(choice: Deployment, offer: Offer) -> str:
 
 def advice(choice: Deployment) -> str:
     """Names the best configuration within the limits, and any doubt about it."""
-    if not choice.disturbed:
-        return _recommendation(choice)
-    names = _listed([f"'{offer.name}'" for offer in choice.disturbed])
-    return f"{_recommendation(choice)} The timing of {names} was disturbed, so sweep again on a quiet machine."
+    return _recommendation(choice) + tradeoff_advice.sweep_again([f"'{offer.name}'" for offer in choice.disturbed])
 
 
 def why_unmeasured(run: Run) -> str:
@@ -55,7 +51,8 @@ def _open_ties(choice: Deployment) -> list[Offer]:
 
 def _recommendation(choice: Deployment) -> str:
     best, within = choice.best, _within(choice.limits)
-    ties = _listed([f"'{offer.name}'" for offer in sorted(_open_ties(choice), key=lambda offer: -offer.throughput)])
+    tied = sorted(_open_ties(choice), key=lambda offer: -offer.throughput)
+    ties = tradeoff_advice.listed([f"'{offer.name}'" for offer in tied])
     if best is None:
         text = f"No verified run is{within}." if within else "No run has passed verification."
         return f"{text} The noise cannot rule out {ties}." if ties else text
@@ -82,8 +79,3 @@ def _within(limits: Limits) -> str:
     latency = None if limits.max_latency is None else units.seconds(limits.max_latency)
     error = None if limits.max_error is None else f"an error of {limits.max_error:g}"
     return f" within {' and '.join(filter(None, [latency, error]))}" if latency or error else ""
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = [*names[:2], f"{len(names) - 2} more"] if len(names) > 3 else names
-    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)

@@ -109,7 +109,10 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
             if point not in cheapest:
                 result = f"cuts latency by {change}, but another run is cheaper for any number of inferences"
         else:
-            result = f"runs {change} slower" if quick.beats(point) else "makes no difference beyond the noise"
+            result = f"runs {change} slower" if quick.leads(point) else "makes no difference beyond the noise"
+        for slower, faster in ((quick, point), (point, quick)):
+            if tradeoff.disturbed_rivals(faster, [slower]):
+                result += f", though the timing of {slower.name} was disturbed"
         yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
     for note in side_by_side.notes([each for point in measured for each in point.runs]):
         yield Finding(note, Evidence.TRADEOFF)

@@ -10,6 +10,7 @@ from passlens.profile.analysis.tradeoff import (
     cheapest,
     cheapest_from,
     crossing,
+    disturbed_rivals,
     fastest,
     pareto_front,
     possibly_faster,
@@ -34,6 +35,8 @@ def worth(measured: Sequence[Point]) -> dict[Point, str]:
             found[point] = f"{_cheapest_between(start, doubted)}, then can't tell"
         else:
             found[point] = f"can't tell from {possibly_faster(point, measured)[0].name}: within the noise"
+    for point in disturbed_rivals(front[-1], measured) if front else ():
+        found[point] = found[point].removeprefix("never: ") + "; its timing was disturbed"
     return found
 
 
@@ -50,7 +53,7 @@ def _why_not(point: Point, front: Sequence[Point]) -> str:
     if point in front:
         return "never: another run is always cheaper"
     other = [each for each in front if each.compile_s <= point.compile_s][-1]
-    if other.beats(point):
+    if other.leads(point):
         return f"never: {units.percent(point.latency_us / other.latency_us - 1)} slower than {other.name}"
     if point.latency_us < other.latency_us:
         return f"can't tell from {other.name}: within the noise"
@@ -65,14 +68,29 @@ def advice(measured: Sequence[Point], inferences: float | None = None) -> str:
     if len(measured) == 1:
         return f"Only {best.name} has been timed, so there is nothing to weigh it against."
     if inferences is None:
-        return f"Use {best.name}. {reason(best, measured)}"
+        return f"Use {best.name}. {reason(best, measured)}{_doubt(best, measured)}"
     chosen = cheapest(measured, inferences)
     assert chosen
     text = _least_total(chosen, measured, inferences)
     if chosen is not best:
         count = units.count(cheapest_from(measured)[best])
         text += f" To deploy, use {best.name}: it is the fastest, and pays off after {count} inferences."
-    return text
+    return text + _doubt(best, measured)
+
+
+def _doubt(best: Point, measured: Sequence[Point]) -> str:
+    return sweep_again([point.name for point in disturbed_rivals(best, measured)])
+
+
+def sweep_again(disturbed: Sequence[str]) -> str:
+    """Returns a sentence to append to an answer, which names the runs that may be faster than they measured."""
+    return f" The timing of {listed(disturbed)} was disturbed, so sweep again on a quiet machine." if disturbed else ""
+
+
+def listed(names: Sequence[str]) -> str:
+    """Lists up to three names, or two and the number of the others."""
+    shown = [*names[:2], f"{len(names) - 2} more"] if len(names) > 3 else names
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
 
 
 def reason(best: Point, measured: Sequence[Point]) -> str:
@@ -100,7 +118,13 @@ def reason(best: Point, measured: Sequence[Point]) -> str:
         )
         if share > _WORTH_ANOTHER_SWEEP:
             sentences.append("Sweep again on a quiet machine to tell them apart.")
-    return " ".join(sentences) or "Longer compiles gave no lower latency."
+    return " ".join(sentences) or _no_gain(best, measured)
+
+
+def _no_gain(best: Point, measured: Sequence[Point]) -> str:
+    if all(point.verdict is Verdict.FAILED for point in measured if point is not best):
+        return "No other run passed verification."
+    return "Longer compiles gave no lower latency."
 
 
 def _least_total(best: Point, measured: Sequence[Point], inferences: float) -> str:
