@@ -5,10 +5,14 @@ import json
 import pytest
 
 from passlens.profile import file
+from passlens.profile.advice import Action
+from passlens.profile.advice.limits import serves
 from passlens.profile.analysis import deployment, tradeoff
 from passlens.profile.analysis.deployment import Limits
 from passlens.profile.record import (
     Disturbance,
+    Effect,
+    Metric,
     ModelInfo,
     OutputCheck,
     Profile,
@@ -19,8 +23,10 @@ from passlens.profile.record import (
     Verification,
 )
 from passlens.profile.text import deployment_advice, tradeoff_advice
+from passlens.profile.text.findings import Finding
 from passlens_app import cli
 from passlens_app.presentation.deployment import deployment_figure
+from passlens_app.presentation.report import run_to_report
 from passlens_app.reports import writing
 from passlens_app.window.main_window import MainWindow
 from tests.support import records
@@ -191,3 +197,19 @@ def test_a_disturbed_run_with_far_less_throughput_is_neither_best_nor_a_tie(batc
     standings = {offer.point.latency_us: deployment_advice.standing(choosing, offer) for offer in choosing.offers}
     assert standings == {4000: "best", 12_900: "less throughput; its timing was disturbed"}
     assert deployment_advice.advice(choosing).endswith("was disturbed, so sweep again on a quiet machine.")
+
+
+@pytest.mark.parametrize(
+    ("limits", "closest"), [(Limits(0.0005), "Batch 1 · fp16"), (Limits(0.003, 1e-5), "Batch 8 · native")]
+)
+def test_the_run_closest_to_the_limits_is_named_and_reported_if_none_keeps_to_them(limits, closest):
+    (choosing,) = deployment.choices(runs := grid(), limits)
+    assert f"The closest is 'balanced · {closest}'" in deployment_advice.advice(choosing)
+    assert run_to_report(runs, limits) is choosing.closest.point.run
+
+
+@pytest.mark.parametrize(("max_error", "is_offered"), [(1e-5, False), (1e-2, True)])
+def test_fp16_is_offered_only_under_an_error_limit_that_it_can_meet(max_error, is_offered):
+    effects = [Effect(Metric.LATENCY, 4.0, (2.0, 3.0)), Effect(Metric.ERROR, 1e-7)]
+    fp16 = Action("precision", "Use fp16", Finding(""), effects)
+    assert serves(fp16, point(1, "native", 4000, 1e-7), Limits(0.001, max_error)) == is_offered

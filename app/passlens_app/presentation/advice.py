@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from passlens.profile.advice import Action, Basis, advise, results, wording
 from passlens.profile.advice.advise import SHOWN
+from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.record import Run
 from passlens.profile.text import units
 from passlens.profile.text.findings import Finding, failures, findings
@@ -79,13 +80,13 @@ class Opening:
         return "" if action.why.text in self.conclusion else action.why.text
 
 
-def opening(run: Run, runs: Sequence[Run], answer: str = "") -> Opening:
+def opening(run: Run, runs: Sequence[Run], answer: str = "", limits: Limits = NO_LIMITS) -> Opening:
     """Returns the opening of a run. `runs` are all the runs of the profile.
 
     `answer` says which of several runs to use, and takes the place of the run's own conclusion. An action that only
     points to another of those runs is then left out, since the answer has weighed it.
     """
-    advice, serious = advise(run, runs), failures(run)
+    advice, serious = advise(run, runs, limits), failures(run)
     actions = [action for action in advice.actions if not (answer and action.basis is Basis.MEASURED)]
     routine = [finding for finding in findings(run, runs) if finding not in serious]
     return Opening(

@@ -65,10 +65,10 @@ class Report:
 
 
 def run_to_report(runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> Run:
-    """Returns the run to deploy if the runs offer that choice, and otherwise the usual one."""
+    """Returns the run to deploy, or the closest to the limits, if the runs offer that choice. Else the usual one."""
     usual = facts.usual_run(runs)
     choosing = deployment.around(usual, runs, limits)
-    return choosing.best.point.run if choosing.has_choices and choosing.best else usual
+    return choosing.closest.point.run if choosing.has_choices and choosing.closest else usual
 
 
 def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> Report:
@@ -88,7 +88,7 @@ def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deploy
         figures["skipped"] = [skips.skips_of_sweep(sweep)]
     elif run.latency is None:
         figures["tradeoff"] = []  # it would be one bar, which repeats a tile
-    opened = _public(opening(run, runs, answer), run)
+    opened = _public(opening(run, runs, answer, limits), run)
     shown = _charts(run, figures, opened, is_alone=len(sweep) <= 1)
     return Report(
         run.model_name or "Unnamed model",

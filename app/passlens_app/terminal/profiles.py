@@ -45,7 +45,7 @@ def print_profile(
 
     `saved` is the file that runs which have just ended were saved to.
     """
-    printer = _Printer(out, runs, detail, _show_command(saved, limits) if saved else ())
+    printer = _Printer(out, runs, detail, limits, _show_command(saved, limits) if saved else ())
     choices = deployment.choices(runs, limits)
     chosen_among = {id(run) for choosing in choices for run in choosing.runs}
     for choosing in choices:
@@ -63,12 +63,14 @@ def _show_command(saved: Path, limits: Limits) -> list[str]:
 
 
 class _Printer:
-    def __init__(self, out: Console, runs: Sequence[Run], detail: Detail, showing: Sequence[str]) -> None:
-        self._out, self._runs, self._detail, self._showing = out, runs, detail, showing
+    def __init__(
+        self, out: Console, runs: Sequence[Run], detail: Detail, limits: Limits, showing: Sequence[str]
+    ) -> None:
+        self._out, self._runs, self._detail, self._limits, self._showing = out, runs, detail, limits, showing
         self._names = dict(zip(map(id, runs), run_names(runs), strict=True))
 
     def run(self, run: Run) -> None:
-        out, opened = self._out, opening(run, self._runs)
+        out, opened = self._out, opening(run, self._runs, limits=self._limits)
         print_heading(out, run, self._names[id(run)])
         print_conclusion(out, opened)
         print_actions(out, opened, opened.actions if self._detail else opened.top)
@@ -89,7 +91,7 @@ class _Printer:
         """Prints which of several runs to use, their table, and what to change in that one."""
         out = self._out
         answer, best = _answer(runs, choosing)
-        opened = dataclasses.replace(opening(best, self._runs, answer), failures=self._failures(runs))
+        opened = dataclasses.replace(opening(best, self._runs, answer, self._limits), failures=self._failures(runs))
         sizes = {facts.sizes(run) for run in runs}
         title = [best.model_name or "unnamed model", *(sizes if len(sizes) == 1 else ()), best.target]
         out.rule(plain(" · ".join(filter(None, title)), "bold"), align="left")
@@ -151,7 +153,8 @@ class _Printer:
 def _answer(runs: Sequence[Run], choosing: Deployment | None) -> tuple[str, Run]:
     """Returns which of the runs to use, in words, and that run. The words are empty if the runs give no answer."""
     if choosing and (choosing.best or choosing.limits != NO_LIMITS):
-        return deployment_advice.advice(choosing), choosing.best.point.run if choosing.best else facts.usual_run(runs)
+        closest = choosing.closest
+        return deployment_advice.advice(choosing), closest.point.run if closest else facts.usual_run(runs)
     measured = [] if choosing else tradeoff.points(runs)
     if len(measured) > 1:
         best = tradeoff.fastest(measured)

@@ -22,10 +22,10 @@ from passlens.profile.text.verdict import verdict
 
 
 def summarise(profile: Profile, limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Any]:
-    """Returns a profile as JSON data. `limits` apply to its deployment advice."""
+    """Returns a profile as JSON data. `limits` apply to its advice."""
     notes = [note for runs in tradeoff.workloads(profile.runs) for note in side_by_side.notes(runs)]
     return {
-        "runs": [_run(run, profile.runs) for run in profile.runs],
+        "runs": [_run(run, profile.runs, limits) for run in profile.runs],
         "comparison_notes": notes,
         "deployment": [_deployment(each, profile.runs) for each in deployment.choices(profile.runs, limits)],
     }
@@ -52,14 +52,14 @@ def _fields(record: object, names: str) -> dict[str, Any]:
     return {name: codec.encode(getattr(record, name)) for name in names.split()}
 
 
-def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
+def _run(run: Run, runs: list[Run], limits: deployment.Limits) -> dict[str, Any]:
     return {
         **_fields(
             run,
             "mode target compile_s state error started command options versions hardware model cache source unknown",
         ),
         **_fields(run, "compiler capabilities origin name note compile_only compile_disturbance timing_disturbance"),
-        **_advice(run, runs),
+        **_advice(run, runs, limits),
         "workload": _fields(run.workload, "model sha256 shapes values"),
         **_fields(run, "inputs ranges"),
         "by_size": [_size(result) for result in run.by_size],
@@ -96,8 +96,8 @@ def _size(result: SizeResult) -> dict[str, Any]:
     }
 
 
-def _advice(run: Run, runs: list[Run]) -> dict[str, Any]:
-    advice = advise(run, runs)
+def _advice(run: Run, runs: list[Run], limits: deployment.Limits) -> dict[str, Any]:
+    advice = advise(run, runs, limits)
     actions = [_action(action) for action in advice.actions]
     return {"conclusion": advice.conclusion, "actions": actions, **_fields(run, "attempt")}
 

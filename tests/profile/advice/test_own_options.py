@@ -9,6 +9,7 @@ from passlens.profile import file
 from passlens.profile.advice import Basis, advise, budgets_to_try, wording
 from passlens.profile.advice.ranges import compile_near
 from passlens.profile.advice.replay import Replay
+from passlens.profile.analysis.deployment import Limits
 from passlens.profile.record import (
     Hardware,
     InputSource,
@@ -203,11 +204,36 @@ def test_a_larger_batch_needs_a_free_axis_and_time_that_does_not_grow():
 
 
 @pytest.mark.parametrize(
+    ("limits", "kinds"),
+    [
+        (Limits(), {"budget", "cache", "batch"}),
+        (Limits(max_latency=1e-3), {"budget", "cache", "batch"}),
+        (Limits(max_latency=200e-6), {"budget", "cache"}),
+        (Limits(max_latency=100e-6), set()),
+        (Limits(max_error=1e-5), set()),
+    ],
+)
+def test_no_action_breaks_a_limit_or_ignores_one_that_is_broken(limits, kinds):
+    runs = file.load(ROOT / "examples" / "resnet50-h100.passlens").runs  # max takes 155 µs, with an error of 5.5e-4
+    advice = advise(runs[-1], runs, limits)
+    assert {action.kind for action in advice.actions} & {"budget", "cache", "batch"} == kinds
+    assert advice.conclusion.startswith("No option is known to bring the") == (not kinds)
+
+
+@pytest.mark.parametrize(
     ("fields", "conclusion"),
     [
         ({}, "Nothing in this run is worth changing."),
         ({"state": RunState.FAILED}, "The run failed, so there is nothing to advise yet."),
         ({"verification": Verification(Verdict.FAILED)}, "The results are wrong, and no option is known to fix them."),
+        (
+            {"verification": Verification(Verdict.INCONCLUSIVE)},
+            "The results are not verified, so settle that before you rely on these figures.",
+        ),
+        (
+            {"source": "run.log", "compile_s": None},
+            "This log shows nothing that is worth changing. It has no compile time to advise on.",
+        ),
     ],
 )
 def test_no_action_is_an_answer_that_says_why(fields, conclusion):

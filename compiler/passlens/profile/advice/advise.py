@@ -10,6 +10,7 @@ from typing import Any
 from passlens.profile.advice import commands, results
 from passlens.profile.advice.action import Action, Basis
 from passlens.profile.advice.conclusion import conclusion
+from passlens.profile.advice.limits import broken, serves
 from passlens.profile.advice.rules import (
     batch,
     caching,
@@ -24,6 +25,7 @@ from passlens.profile.advice.rules import (
     torch_compile,
     variants,
 )
+from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.record import Metric, Run, RunState
 from passlens.profile.text.findings import Finding
 
@@ -64,15 +66,17 @@ class Advice:
         return self.actions[:SHOWN]
 
 
-def advise(run: Run, runs: Sequence[Run]) -> Advice:
-    """Returns the advice for a run. `runs` are all the runs of the profile."""
+def advise(run: Run, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> Advice:
+    """Returns the advice for a run, within the user's limits. `runs` are all the runs of the profile."""
     if run.state is RunState.RUNNING:
         return Advice("", [])
     proposed = [_with_command(action, run) for rule in RULES for action in rule(run, runs)]
     checked = [results.with_result(action, run, runs) for action in proposed]
+    checked = [action for action in checked if action.basis is Basis.TRIED or serves(action, run, limits)]
     # An action that was tried keeps its place, so that the result is seen where the prediction was.
     ranked = _ranked([action for action in checked if action.basis is Basis.TRIED or results.stands(action, run)])
-    return Advice(conclusion(run, [action for action in ranked if results.stands(action, run)]), ranked)
+    standing = [action for action in ranked if results.stands(action, run)]
+    return Advice(conclusion(run, standing, broken(run, limits)), ranked)
 
 
 def experiment(run: Run, text: str, changes: Mapping[str, Any]) -> Action:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -190,6 +191,18 @@ class Deployment:
         ]
         # The offers that lose by more than their noise, but by less than a disturbance may have cost them.
         self.disturbed = [offer for offer in still_open if offer not in self.ties]
+
+    @property
+    def closest(self) -> Offer | None:
+        """The best offer, or else the verified one that exceeds the limits by the smallest factor."""
+
+        def excess(offer: Offer) -> float:
+            point, most_error = offer.point, self.limits.max_error
+            error = (point.error or 0.0) / max(most_error, sys.float_info.epsilon) if most_error is not None else 0.0
+            return max(point.latency_us / self.limits.latency_us, 1.0) * max(error, 1.0)
+
+        verified = (offer for offer in self.offers if offer.exclusion in (None, Exclusion.ERROR_TOO_LARGE))
+        return self.best or min(verified, key=excess, default=None)
 
     @property
     def has_choices(self) -> bool:

@@ -55,10 +55,10 @@ def _recommendation(choice: Deployment) -> str:
     ties = tradeoff_advice.listed([f"'{offer.name}'" for offer in tied])
     if best is None:
         text = f"No verified run is{within}." if within else "No run has passed verification."
+        if closest := choice.closest:
+            text += f" The closest is '{closest.name}': {_figures(closest)}."
         return f"{text} The noise cannot rule out {ties}." if ties else text
-    figures = f"{units.significant(best.throughput)} items a second at {units.microseconds(best.point.latency_us)}"
-    if (error := best.point.error) is not None:
-        figures += f", with an error of {error:.2g}"
+    figures = _figures(best)
     if ties:
         return (
             f"The timings are too close to tell which run is best{within}. '{best.name}' gives {figures}, "
@@ -73,6 +73,11 @@ def _recommendation(choice: Deployment) -> str:
     if len(choice.same_work) > 1:
         text += f" {tradeoff_advice.reason(best.point, choice.same_work)}"
     return text
+
+
+def _figures(offer: Offer) -> str:
+    text = f"{units.significant(offer.throughput)} items a second at {units.microseconds(offer.point.latency_us)}"
+    return text if offer.point.error is None else f"{text}, with an error of {offer.point.error:.2g}"
 
 
 def _within(limits: Limits) -> str:
