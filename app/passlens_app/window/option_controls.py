@@ -132,6 +132,7 @@ class NamesControl(Control):
         self.list.setSelectionMode(QTreeWidget.SelectionMode.NoSelection)
         self.list.header().setSectionResizeMode(0, QHeaderView.ResizeMode.ResizeToContents)
         self.items: dict[str, QTreeWidgetItem] = {}
+        self._given: list[str] = []  # these keep their order, so that a stored command comes back as it was
         for entries in flag.glossary.values():
             for name, text in entries.items():
                 self._add(name, text)
@@ -143,7 +144,8 @@ class NamesControl(Control):
 
     @property
     def state(self) -> str:
-        return " ".join(name for name, item in self.items.items() if item.checkState(0) is Qt.CheckState.Checked)
+        names = dict.fromkeys([*self._given, *self.items])
+        return " ".join(name for name in names if self.items[name].checkState(0) is Qt.CheckState.Checked)
 
     def set_state(self, state: str) -> None:
         """Ticks these names. One that is not listed is added, so that nothing is dropped unseen."""
@@ -151,6 +153,7 @@ class NamesControl(Control):
         for name in names:
             if name not in self.items:
                 self._add(name, "")
+        self._given = names
         for name, item in self.items.items():
             item.setCheckState(0, Qt.CheckState.Checked if name in names else Qt.CheckState.Unchecked)
 
