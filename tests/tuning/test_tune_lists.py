@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import passlens
 from passlens.architecture import GPUS, cpu_architecture
 from passlens.errors import OptionError
 from passlens.options import Options
@@ -11,6 +12,7 @@ from passlens.profile import file
 from passlens.profile.analysis import derive_tune_list
 from passlens.profile.record import Profile
 from passlens.tuning.quick_tune_lists import quick_configs
+from tests.support.paths import RELEASE_0_2_0
 from tests.support.records import problem, run
 
 AVX2 = cpu_architecture({"avx2"}, 2)
@@ -90,3 +92,12 @@ def test_a_faulty_list_is_refused_with_its_cause(tmp_path, text, message):
         (tmp_path / "list.json").write_text(text)
     with pytest.raises(OptionError, match=message):
         quick_configs(AVX2, "matmul", "any", Options(tune_list=tmp_path / "list.json"))
+
+
+@pytest.mark.parametrize(("text", "message"), [(None, "Cannot open the quick-tune list"), ("[", "not JSON")])
+def test_eager_mode_refuses_a_faulty_list_too(tmp_path, text, message):
+    if text:
+        (tmp_path / "list.json").write_text(text)
+    model = RELEASE_0_2_0 / "quantised.onnx"
+    with pytest.raises(OptionError, match=message):
+        passlens.compile(model, target="cpu", mode="eager", tune_list=tmp_path / "list.json")

@@ -25,6 +25,7 @@ from passlens.tuning.builder_pool import BuilderPool
 from passlens.tuning.candidate_timer import CandidateTimer
 from passlens.tuning.candidates import Candidates, TuningContext
 from passlens.tuning.plan import check_pins, pinned_config
+from passlens.tuning.quick_tune_lists import read_list
 from passlens.tuning.trials import Trials
 
 _DISPATCH_S = 0.25
@@ -44,6 +45,8 @@ class Tuner:
         check_pins([problem.id for problem in problems], context.options)
         for problem in problems:  # a bad pin is refused before any work is done or reported
             pinned_config(problem, context.target.arch, context.options)
+        if context.options.tune_list:  # so is a bad list, though eager mode, a pin or a cache would not read it
+            read_list(context.options.tune_list, context.target.arch)
         self._context, self._recorder, self._builders, self._bench = context, context.recorder, builders, bench
         self._times_while_building = not back_end_of(context.target.arch).shares_host_cores
         self._problems = [Candidates(problem, context) for problem in problems]
