@@ -15,6 +15,7 @@ from passlens.errors import ProfileError
 from passlens.profile import file
 from passlens.profile.advice import advise
 from passlens.profile.analysis import passes
+from passlens.profile.diff.changes import kernel_changes
 from passlens.profile.record import RunState
 from passlens.profile.record.frames import Fallback
 from passlens.profile.text import frame_notes
@@ -180,6 +181,21 @@ def test_diff_gates_two_folders(command, tmp_path):
     assert "compile time rose from 94.5 s to 189 s" in err
     assert "Inductor: build kernels" in out
     assert command("diff", tmp_path, CPU, "--fail-on", "compile-time=20%")[0] == 0
+
+
+def test_diff_puts_what_a_warm_cache_spared_down_to_the_cache(command, tmp_path):
+    text = stretched(text_of(CPU), 0.1).replace("_cache_miss", "_cache_hit")
+    (tmp_path / "dedicated_log_torch_trace_x.log").write_text(text)
+    out = command("diff", tmp_path, CPU)[1]
+    assert "longer: the cache was cold, and warm in the baseline" in out
+    assert "slower candidates" not in out
+
+
+def test_diff_reads_no_change_into_what_a_trace_lacks(command, tmp_path):
+    (tmp_path / "dedicated_log_torch_trace_x.log").write_text(text_of(H100)[:700_000])
+    assert "Compile time is unknown; latency was not measured" in command("diff", H100, tmp_path)[1]
+    (tmp_path / "dedicated_log_torch_trace_x.log").write_text(text_of(H100))
+    assert kernel_changes(only_run(H100), only_run(tmp_path)) == []  # the second has no profiler's file
 
 
 def test_show_lists_the_compiles_and_sums_the_phases(command):

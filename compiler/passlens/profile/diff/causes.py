@@ -91,20 +91,23 @@ def attribute(base: Run, new: Run) -> list[Cause]:
     if base.compiler.name != new.compiler.name:
         return _by_stage(base, new, new.compile_s - base.compile_s)
     by_count = not new.capabilities.candidate_costs
-    divisible = all(map(counts_candidates if by_count else tuned, (base, new)))
+    # torch.compile's cache holds whole graphs. It spares all tuning, and each pass that only the other run has.
+    is_served = bool(base.frames and new.frames) and _caches_differ(base, new) and "warm" in (base.cache, new.cache)
+    divisible = not is_served and all(map(counts_candidates if by_count else tuned, (base, new)))
     tuning = {node.span.name for run in (base, new) for node in pass_tree(run) if node.span.stage in _PHASES}
     parts: dict[Kind, float] = defaultdict(float)
     if divisible:
         (_share_by_count if by_count else _share_by_worker_time)(base, new, parts)
     causes = []
     for change in pass_changes(base, new):
-        if _is_cache_work(change, base, new):
+        in_warm_run = change.before if base.cache == "warm" else change.after
+        if _is_cache_work(change, base, new) or (is_served and (change.name in tuning or in_warm_run is None)):
             parts[Kind.CACHE] += change.delta
         elif not divisible or change.name not in tuning:
             causes.append(_pass_cause(change))
     rest = new.compile_s - base.compile_s - sum(cause.seconds for cause in causes) - sum(parts.values())
     for kind, seconds in (parts | {Kind.OTHER: rest}).items():
-        causes.append(Cause(kind, seconds, estimated=by_count and kind is not Kind.OTHER))
+        causes.append(Cause(kind, seconds, estimated=by_count and divisible and kind is not Kind.OTHER))
     return sorted((cause for cause in causes if abs(cause.seconds) > 1e-9), key=lambda cause: -abs(cause.seconds))
 
 
@@ -120,6 +123,10 @@ def _by_stage(base: Run, new: Run, change_s: float) -> list[Cause]:
 
 def _paid(candidate: Candidate) -> bool:
     return candidate.cost_s > 0
+
+
+def _caches_differ(base: Run, new: Run) -> bool:
+    return base.cache != new.cache and "unknown" not in (base.cache, new.cache)
 
 
 def _is_cache_work(change: Change, base: Run, new: Run) -> bool:
@@ -196,7 +203,8 @@ def _share_by_count(base: Run, new: Run, parts: dict[Kind, float]) -> None:
             work[Kind.PROBLEMS] += with_new_problems
             work[kind] += now[column] - old[column] - with_new_problems
     totals = [float(sum(sum(tally[side][1:]) for tally in tallies.values())) for side in (0, 1)]
-    _share(work, totals, [_wall(run, *_PHASES) for run in (base, new)], Kind.CANDIDATE_TIME, parts)
+    rest = Kind.CACHE if _caches_differ(base, new) else Kind.CANDIDATE_TIME
+    _share(work, totals, [_wall(run, *_PHASES) for run in (base, new)], rest, parts)
 
 
 def busy_builders(run: Run) -> float:

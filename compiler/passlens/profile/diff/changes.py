@@ -85,8 +85,10 @@ def problem_changes(base: Run, new: Run) -> list[Change]:
 
 
 def kernel_changes(base: Run, new: Run) -> list[Change]:
-    """Returns the change in each kernel's time per inference."""
+    """Returns the change in each kernel's time per inference, if both runs have kernel times."""
     timed = [[summary for summary in kernel_summaries(run) if summary.time_us is not None] for run in (base, new)]
+    if not all(timed):
+        return []
     changes = []
     for old, now in matched(timed[0], timed[1], lambda summary: summary.problem.id):
         summary = now or old

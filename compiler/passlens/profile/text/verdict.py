@@ -9,7 +9,7 @@ from passlens.profile.analysis.matching import problem_pairs, tuned
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.layers import most_changed
-from passlens.profile.record import UNNAMED, Run, Verdict
+from passlens.profile.record import UNNAMED, Run, RunState, Verdict
 from passlens.profile.text import units
 from passlens.profile.text.cause_rows import cause_row
 from passlens.profile.text.differences import differences
@@ -120,7 +120,7 @@ def _clause(cause: Cause, comparison: Comparison) -> str:
 
 def _from_counts(base: Run, new: Run) -> list[str]:
     """Returns the clauses that follow from counts of candidates alone, for runs without times to divide."""
-    if base.compiler.name != new.compiler.name:
+    if base.compiler.name != new.compiler.name or RunState.CANCELLED in (base.state, new.state):
         return []
     clauses = _candidates(base, new)
     before, after = count(base, failed), count(new, failed)
@@ -139,7 +139,8 @@ def _candidates(base: Run, new: Run) -> list[str]:
         clause = f"{new.mode} mode built {units.counted(after, 'candidate')} where {base.mode} built {before:,}"
     elif before != after and (base.options.get("pins") or {}) != (new.options.get("pins") or {}):
         clause = f"the pins differ, and the candidates built went from {before:,} to {after:,}"
-    elif old != now and base.options.get("tuning_budget") == new.options.get("tuning_budget"):
+    # torch.compile has no list of configs: it chooses them for each kernel.
+    elif old != now and not new.frames and base.options.get("tuning_budget") == new.options.get("tuning_budget"):
         what = "the search space" if new.mode == "max" else "the quick-tune list"
         clause = f"{what} {'grew' if now > old else 'shrank'} from {old:,} to {units.counted(now, 'config')}"
     elif before != after:
