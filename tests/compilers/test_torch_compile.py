@@ -69,6 +69,14 @@ def test_a_model_that_cannot_be_exported_runs_with_its_graph_break(command, torc
     assert layer_tree(run).by_path["model", "layers.0", "mlp", "up_proj"].launches == 1
 
 
+def test_a_model_with_state_is_not_called_wrong(command, torch_models, tmp_path):
+    flags = "--compiler=torch", "--mode=eager", "-o", tmp_path / "counter.passlens"
+    status, _, err = command("profile", torch_models / "counter.pt2", *flags)
+    (run,) = file.load(tmp_path / "counter.passlens").runs
+    assert (status, run.verification.status) == (0, "inconclusive"), err
+    assert "changes between calls" in run.verification.message
+
+
 def test_an_onnx_file_is_refused_before_anything_runs(command, small_model):
     status, _, err = command("sweep", small_model, "--compiler", "passlens", "--compiler", "torch")
     assert (status, "torch.compile cannot read ONNX" in err) == (2, True)

@@ -123,15 +123,28 @@ def test_a_dimension_that_is_a_formula_and_a_complex_result(torch_models, export
     assert check_export(path, cases).error < 1e-5
 
 
-def test_a_model_in_training_mode_is_not_blamed_on_the_exporter(torch_models, export):
-    agreement = check_export(*export(torch_models / "training.pt2"))
+def test_constant_results_are_left_out_and_a_symbol_of_a_formula_is_named(torch_models, export):
+    path, cases = export(torch_models / "pairs.pt2")
+    assert [(x.name, x.shape) for x in onnxruntime.InferenceSession(path).get_outputs()] == [("output.1", ["batch", 4])]
+    assert check_export(path, cases).error < 1e-5
+
+
+def test_random_numbers_are_not_blamed_on_the_exporter(torch_models, export):
+    agreement = check_export(*export(torch_models / "noise.pt2"))
     assert (agreement.error, agreement.mismatch) == (None, None)
-    assert "training mode" in agreement.unchecked
+    assert "random numbers" in agreement.unchecked
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("eigenvalues.pt2", r"(?s)exporter cannot convert.*eigh"), ("checkpoint.pt2", "holds no exported program")],
+    [
+        ("eigenvalues.pt2", r"(?s)exporter cannot convert.*eigh"),
+        ("checkpoint.pt2", "holds no exported program"),
+        ("dropout.pt2", "training mode: its dropout .* eval"),
+        ("norm.pt2", "training mode: its batch_norm .* eval"),
+        ("counter.pt2", "writes to its buffer 'calls'"),
+        ("boxed.pt2", r"own\.Box"),
+    ],
 )
 def test_a_failed_export_gives_its_cause_in_a_few_lines(torch_models, export, name, cause):
     with pytest.raises(CompilerError, match=cause) as refusal:
@@ -139,11 +152,12 @@ def test_a_failed_export_gives_its_cause_in_a_few_lines(torch_models, export, na
     assert len(str(refusal.value).splitlines()) <= 5
 
 
-def test_a_models_own_code_never_runs(torch_models, export, tmp_path):
+@pytest.mark.parametrize("own", [{"model_type": "own"}, {"architectures": ["OwnBert"]}], ids=str)
+def test_a_models_own_code_never_runs_and_no_other_model_takes_its_place(torch_models, export, tmp_path, own):
     folder, marker = shutil.copytree(torch_models / "bert", tmp_path / "custom"), tmp_path / "ran"
     (folder / "own.py").write_text(f"open({str(marker)!r}, 'w').close()")
     config = json.loads((folder / "config.json").read_text())
-    config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
+    config |= own | {"auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(CompilerError, match="needs code from its own repository, which Passlens never runs"):
         export(folder)

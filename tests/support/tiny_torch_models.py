@@ -1,5 +1,6 @@
 """Writes tiny PyTorch models with seeded weights into a folder. It runs in the Python that has PyTorch."""
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -35,6 +36,45 @@ class Spectrum(torch.nn.Module):
         return torch.fft.fft(torch.cat([x, x]) + y)
 
 
+class Counter(torch.nn.Module):
+    """Keeps a state between calls."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1), persistent=False)
+
+    def forward(self, x):
+        return x + self.calls.add_(1)
+
+
+class Pairs(torch.nn.Module):
+    """Takes an even number of rows, and returns constants beside a tensor. Its layers train alike in both modes."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.BatchNorm1d(4, track_running_stats=False), torch.nn.Dropout(0.0))
+
+    def forward(self, x):
+        return 3, self.layers(x).reshape(-1, 2, 4).sum(1), 0.5, True
+
+
+class Noise(torch.nn.Module):
+    def forward(self, x):
+        return x + torch.rand_like(x)
+
+
+@dataclasses.dataclass
+class Box:
+    x: torch.Tensor
+
+
+class Boxed(torch.nn.Module):
+    """Returns a class that only this process has registered."""
+
+    def forward(self, x):
+        return Box(x + 1)
+
+
 def save_results(path, **tensors):
     np.savez(path, **{name: x.detach().numpy() for name, x in tensors.items()})
 
@@ -52,7 +92,12 @@ def save_programs(folder):
     tokens, mask = torch.randint(50, (3, 9)), torch.rand(3, 9)
     save_results(folder / "tagger.npz", tokens=tokens, mask=mask, scores=tagger(tokens, 2, mask=mask)["scores"])
     torch.export.save(torch.export.export(Eigenvalues(), (torch.eye(3),)), folder / "eigenvalues.pt2")
-    torch.export.save(torch.export.export(torch.nn.Dropout(), (torch.ones(99),)), folder / "training.pt2")
+    torch.export.register_dataclass(Box, serialized_type_name="own.Box")
+    plain = {"dropout": torch.nn.Dropout(), "norm": torch.nn.BatchNorm1d(4), "counter": Counter()}
+    for name, module in (plain | {"noise": Noise(), "boxed": Boxed()}).items():
+        torch.export.save(torch.export.export(module, (torch.rand(6, 4),)), folder / f"{name}.pt2")
+    rows = {0: 2 * torch.export.Dim("half", max=64)}
+    torch.export.save(torch.export.export(Pairs(), (torch.rand(6, 4),), dynamic_shapes=(rows,)), folder / "pairs.pt2")
     doubled = torch.export.export(
         Spectrum(), (torch.rand(3, 4), torch.rand(6, 4)), dynamic_shapes=({0: batch}, {0: 2 * batch})
     )

@@ -35,7 +35,7 @@ class Agreement:
 def check_export(path: Path, cases: Sequence[Mapping[str, Any]] | None) -> Agreement:
     """Runs the export on ONNX Runtime for each case that the exporter's script has saved."""
     if cases is None:
-        return Agreement(unchecked="PyTorch's own result changes between calls, as in training mode or with state")
+        return Agreement(unchecked="PyTorch's own result changes between calls, as with random numbers")
     model = open_model(path)
     try:
         session = _session(model)

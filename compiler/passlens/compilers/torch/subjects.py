@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from passlens.compilers.torch.program import TorchProgram
 
 UNCOMPILED = "uncompiled PyTorch"
+_DOES_NOT_REPEAT = "PyTorch's own result changes between calls, as in training mode or with state"
 
 
 class Subject(Protocol):
@@ -95,7 +96,9 @@ class Unexported:
                 inputs=without_file_data(summarise_inputs(self.inputs, given)),
             )
         )
-        self._expected = dict(zip(signature["outputs"], program.reference(self.inputs), strict=True))
+        self._expected, self._repeated = (
+            dict(zip(signature["outputs"], program.reference(self.inputs), strict=True)) for _ in range(2)
+        )
         self._dtypes = [each.dtype for each in types.values()]
         self.outputs: Mapping[str, Any] = {name: x.dtype for name, x in self._expected.items()}
 
@@ -105,6 +108,8 @@ class Unexported:
             checks = compare(program.run(self.inputs), self._expected, limit)
         difference = problems(checks)
         verdict = Verification(Verdict.FAILED if difference else Verdict.PASSED, UNCOMPILED, difference or None, checks)
+        if difference and problems(compare(self._repeated, self._expected, limit)):
+            verdict = Verification(Verdict.INCONCLUSIVE, UNCOMPILED, _DOES_NOT_REPEAT)
         self._recorder.emit(RunUpdated(verification=verdict))
         time_model(program, self._recorder)
 

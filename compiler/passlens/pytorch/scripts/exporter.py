@@ -24,6 +24,7 @@ from passlens.pytorch.scripts.model import BATCH, PAST, SEQUENCE, as_array
 _TRACED = {str(BATCH): 2, str(SEQUENCE): 5, str(PAST): 3}
 # The exporter's other notes hold stack traces, which name the user's folders and would change the model's hash.
 _MODULE_NOTES = ("namespace", "pkg.torch.onnx.name_scopes")
+_SYMBOL = re.compile(r"\bs\d+\b")
 _BY_HAND = "Change that part of the model, or export it in another way and open the ONNX file."
 
 
@@ -34,6 +35,8 @@ class Server:
         """Loads the model, and returns the packages' versions and any warnings."""
         # The exporter fails on scaled_dot_product_attention with a bias, and Passlens fuses plain attention itself.
         self._model = model = load(location, is_program, attention="eager")
+        if model.refusal:
+            raise Refusal(model.refusal)
         if any(x.is_complex() for x in model.example().values()):
             raise Refusal("The model takes complex numbers. Pass them through torch.view_as_real, and export it again.")
         if not is_program and hasattr(model.module, "set_experts_implementation"):
@@ -68,6 +71,7 @@ class Server:
         """Writes the ONNX model. If its weights are too large for one file, they go beside it."""
         self._limits = self._find_limits()
         _forget_ranges_of_formulas(self._program)
+        _clear_constant_results(self._program)
         with explaining("PyTorch's ONNX exporter cannot convert the model", _BY_HAND):
             exported = torch.onnx.export(self._program, dynamo=True, verbose=False).model
         _remove_notes(exported)
@@ -156,6 +160,8 @@ class Server:
         for value, each in zip(graph.inputs, self._model.inputs.values(), strict=True):
             for symbol, dim in zip(value.shape, each.dims, strict=True):
                 names.setdefault(str(symbol), str(dim))
+                if len(inner := _SYMBOL.findall(str(symbol))) == 1 and len(getattr(dim, "free_symbols", ())) == 1:
+                    names.setdefault(inner[0], str(*dim.free_symbols))  # it may stand only in a formula, as in 2*n
             value.shape = onnx_ir.Shape([dim if isinstance(dim, int) else str(dim) for dim in each.dims])
 
         def term(symbol: re.Match[str]) -> str:
@@ -165,7 +171,7 @@ class Server:
         def renamed(dim: Any) -> Any:
             if isinstance(dim, int) or dim.value is None:
                 return dim
-            return names.get(dim.value) or re.sub(r"\bs\d+\b", term, dim.value)
+            return names.get(dim.value) or _SYMBOL.sub(term, dim.value)
 
         for value in _results(graph):
             if value.shape is not None:
@@ -179,6 +185,16 @@ def _forget_ranges_of_formulas(program: Any) -> None:
     for size in sizes:
         if not size.node._expr.is_Symbol:
             size.node.shape_env.var_to_range.pop(size.node._expr, None)
+
+
+def _clear_constant_results(program: Any) -> None:
+    """Makes None of each result that is a Python constant. The ONNX exporter leaves None out, and fails on others."""
+    node, specs = program.graph.output_node(), program.graph_signature.output_specs
+    for spec in specs:
+        if isinstance(spec.arg, ConstantArgument):
+            spec.arg.value = None
+    node.args = (tuple(x if isinstance(x, torch.fx.Node) else None for x in node.args[0]),)
+    program.graph_module.recompile()
 
 
 def _results(graph: Any) -> Iterator[Any]:

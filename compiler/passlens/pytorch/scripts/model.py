@@ -34,6 +34,7 @@ class Model:
     sizes: dict[str, int]  # the default size of each named dimension
     program: Any = None  # the ExportedProgram of a .pt2
     warnings: list[str] = field(default_factory=list)
+    refusal: str | None = None  # why no ONNX model would compute what the module does
 
     def example(self, sizes: Mapping[str, int] | None = None) -> dict[str, Any]:
         """Returns valid inputs of these sizes. A dimension that is not given has its default size."""

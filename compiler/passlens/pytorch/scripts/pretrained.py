@@ -47,11 +47,14 @@ def load_pretrained(location: str, attention: str | None) -> Model:
 def _read(location: str, attention: str | None) -> tuple[Any, list[str]]:
     """Loads the class that the checkpoint was saved from, if transformers has it. Returns any warnings too."""
     declared = transformers.PretrainedConfig.get_config_dict(location)[0]
-    if declared.get("auto_map") and declared.get("model_type") not in transformers.CONFIG_MAPPING:
+    named = [getattr(transformers, name, None) for name in declared.get("architectures") or ()]
+    known = [each for each in named if isinstance(each, type) and issubclass(each, transformers.PreTrainedModel)]
+    # A model with its own code often keeps the model_type of the one that it changes, which would load in its place.
+    own_classes = {key for key in declared.get("auto_map") or () if key.startswith("AutoModel")}
+    is_unknown = declared.get("model_type") not in transformers.CONFIG_MAPPING
+    if (declared.get("auto_map") and is_unknown) or (own_classes and not known):
         raise Refusal(f"{location} needs code from its own repository, which Passlens never runs. {_AS_A_PROGRAM}")
     config = transformers.AutoConfig.from_pretrained(location, trust_remote_code=False)
-    named = (getattr(transformers, name, None) for name in config.architectures or ())
-    known = [each for each in named if isinstance(each, type) and issubclass(each, transformers.PreTrainedModel)]
     loader: Any = known[0] if known else transformers.AutoModel
     module, report = loader.from_pretrained(
         location,
@@ -62,6 +65,10 @@ def _read(location: str, attention: str | None) -> tuple[Any, list[str]]:
         output_loading_info=True,
     )
     warnings = []
+    if own_classes:
+        warnings.append(
+            f"This is transformers' own {loader.__name__}. The model's own code, which may differ, is not run."
+        )
     if missing := sorted(report["missing_keys"]):
         warnings.append(
             f"The checkpoint lacks {len(missing)} of the weights, such as {missing[0]}, so those are random."

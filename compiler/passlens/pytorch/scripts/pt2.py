@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging.handlers
 import re
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -19,6 +20,7 @@ from passlens.pytorch.scripts.failures import Refusal
 from passlens.pytorch.scripts.model import BATCH, HEIGHT, PAST, SEQUENCE, WIDTH, Input, Model
 
 _AGAIN = "Save it with torch.export.save(torch.export.export(module, inputs), FILE)."
+_MOST_RECORDS = 100
 
 
 def load_program(path: str, device: str) -> Model:
@@ -40,10 +42,12 @@ def load_program(path: str, device: str) -> Model:
         arguments, keywords = pytree.tree_unflatten([given.get(at, x) for at, x in enumerate(leaves)], structure)
         return module(*arguments, **keywords)
 
+    versions = {name: x._version for name, x in module.named_buffers()}
     outputs = _output_names(call(*(x.to(device, copy=True) for x in examples.values())), examples)
+    written = [name for name, x in module.named_buffers() if x._version != versions[name]]
     dims, sizes = _named_dims(program, examples)
     inputs = {name: Input(dims[name], functools.partial(_resized, x)) for name, x in examples.items()}
-    return Model(_Flat(module, call), inputs, outputs, sizes, program)
+    return Model(_Flat(module, call), inputs, outputs, sizes, program, refusal=_refusal(program, written))
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -67,7 +71,42 @@ def _read(path: str) -> Any:
         # A model's class of outputs is known to PyTorch only once its module has been imported.
         for module in sorted(set(re.findall(rb"\b(transformers(?:\.\w+)+)\.\w+Output\w*\\", archive.read(graphs[0])))):
             __import__(module.decode())
-    return torch.export.load(path)
+    # PyTorch only logs why it cannot read a file, and then raises an error that points to the log.
+    logged = logging.handlers.BufferingHandler(_MOST_RECORDS)
+    (log := logging.getLogger("torch.export")).addHandler(logged)
+    try:
+        return torch.export.load(path)
+    except RuntimeError as error:
+        cause = next((each.exc_info[1] for each in logged.buffer if each.exc_info and each.exc_info[1]), error)
+        raise cause from None
+    finally:
+        log.removeHandler(logged)
+
+
+def _refusal(program: Any, written_buffers: Sequence[str]) -> str | None:
+    """Returns why a program is not one for inference, if it trains or keeps a state between calls."""
+    graphs = [each.graph for each in program.graph_module.modules() if isinstance(each, torch.fx.GraphModule)]
+    if node := next((node for graph in graphs for node in graph.nodes if _trains(node)), None):
+        return (
+            f"The model was saved in training mode: its {node.target.overloadpacket.__name__} is not that of inference."
+            " Call its eval() before torch.export.export."
+        )
+    if written_buffers:
+        return (
+            f"The model writes to its buffer '{written_buffers[0]}', and an ONNX model keeps no state between calls."
+            " Make that buffer an input and an output, and export the model again."
+        )
+    return None
+
+
+def _trains(node: Any) -> bool:
+    """Returns whether a node drops values at random, or updates a norm's running statistics."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    given = dict(zip((each.name for each in node.target._schema.arguments), node.args, strict=False)) | node.kwargs
+    if given.get("training") or given.get("use_input_stats"):
+        return given.get("running_mean") is not None
+    return bool(given.get("dropout_p") or (given.get("train") and (given.get("p") or given.get("dropout"))))
 
 
 def _output_names(result: Any, taken: Collection[str]) -> list[str]:
