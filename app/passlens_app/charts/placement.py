@@ -14,55 +14,73 @@ from PySide6.QtGui import QPainterPath
 
 from passlens_app.charts.fonts import LINE
 
+_MOST_ROWS = 8  # how far above or below its dot a label may stand, in lines of text
+
 
 def place_labels(
     wanted: Iterable[tuple[QRectF, float]], dots: Sequence[QRectF], lines: Sequence[QLineF], plot: QRectF
 ) -> Iterator[QRectF | None]:
     """Yields a label box for each dot and label width, or None if every place would cover a dot or a label.
 
-    A label crosses a line only if it must.
+    No leader line runs through a label, and a label crosses any other line only if it must.
     """
     labels: list[QRectF] = []
+    leaders: list[QPainterPath] = []
     paths = [_path_of(line) for line in lines]
 
-    def drawbacks(dot: QRectF, box: QRectF) -> tuple[bool, bool]:
-        return _leads_through(dot, box, labels), any(path.intersects(box) for path in paths)
+    def is_free(dot: QRectF, box: QRectF) -> bool:
+        if not plot.contains(box) or any(map(box.intersects, (*labels, *dots))) or _crossed(box, leaders):
+            return False
+        line = leader(dot, box)
+        return line is None or not any(_crossed(other, [_path_of(line)]) for other in labels)
 
     for dot, width in wanted:
-        free = [
-            box
-            for box in _places(dot, min(width, plot.width()), plot)
-            if plot.contains(box) and not any(map(box.intersects, (*labels, *dots)))
-        ]
-        best = min(free, key=functools.partial(drawbacks, dot), default=None)
+        best = None
+        places = _places(dot, _crowd(dot, dots), min(width, plot.width()), plot)
+        for box in filter(functools.partial(is_free, dot), places):
+            if not _crossed(box, paths):
+                best = box
+                break
+            best = box if best is None else best
         if best is not None:
             labels.append(best)
+            if (line := leader(dot, best)) is not None:
+                leaders.append(_path_of(line))
         yield best
 
 
 def leader(dot: QRectF, label: QRectF) -> QLineF | None:
     """Returns the leader line from a dot to a distant label, or None if the label is next to it."""
     centre = dot.center()
-    if abs(label.center().y() - centre.y()) <= LINE + dot.height() / 2:
+    across = max(label.left() - dot.right(), dot.left() - label.right())
+    if across <= LINE / 2 and abs(label.center().y() - centre.y()) <= LINE + dot.height() / 2:
         return None
     end = QPointF(min(max(centre.x(), label.left()), label.right()), min(max(centre.y(), label.top()), label.bottom()))
     return QLineF(QPointF(centre.x(), min(max(end.y(), dot.top()), dot.bottom())), end)
 
 
-def _places(dot: QRectF, width: float, plot: QRectF) -> Iterator[QRectF]:
-    """Yields possible label boxes around a dot, nearest first."""
-    after, before = dot.right() + 2, dot.left() - width - 1
-    centred = min(max(dot.center().x() - width / 2, plot.left()), plot.right() - width)
-    for left in (after, before):
+def _places(dot: QRectF, crowd: QRectF, width: float, plot: QRectF) -> Iterator[QRectF]:
+    """Yields possible label boxes around a dot, the best first.
+
+    Labels that line up beside a `crowd` of dots leave a way for each other's leaders. A centred one would bar it.
+    """
+    for left in (dot.right() + 2, dot.left() - width - 1):
         yield QRectF(left, dot.center().y() - LINE / 2, width, LINE)
-    for gap in (0, LINE, 2 * LINE):
-        for left, top in itertools.product((after, centred, before), (dot.top() - LINE - gap, dot.bottom() + gap)):
-            yield QRectF(left, top, width, LINE)
+    centred = min(max(dot.center().x() - width / 2, plot.left()), plot.right() - width)
+    for lefts in ((crowd.right() + 2, crowd.left() - width - 1), (centred,)):
+        for gap, left in itertools.product((row * LINE for row in range(_MOST_ROWS)), lefts):
+            yield QRectF(left, dot.top() - LINE - gap, width, LINE)
+            yield QRectF(left, dot.bottom() + gap, width, LINE)
 
 
-def _leads_through(dot: QRectF, box: QRectF, labels: Sequence[QRectF]) -> bool:
-    top, bottom = sorted((dot.center().y(), box.center().y()))
-    return any(map(QRectF(dot.center().x() - 1, top, 2, bottom - top).intersects, labels))
+def _crowd(dot: QRectF, dots: Sequence[QRectF]) -> QRectF:
+    """Returns the box around a dot and its close neighbours."""
+    around = dot.adjusted(-2 * LINE, -LINE, 2 * LINE, LINE)
+    return functools.reduce(QRectF.united, filter(around.intersects, dots), dot)
+
+
+def _crossed(box: QRectF, paths: Sequence[QPainterPath]) -> bool:
+    return any(path.intersects(box) for path in paths)
 
 
 def _path_of(line: QLineF) -> QPainterPath:

@@ -1,18 +1,20 @@
 """The charts, under real mouse and key events."""
 
+import itertools
 import subprocess
 import sys
 import time
 
 import pyqtgraph as pg
 import pytest
-from PySide6.QtCore import QEvent, QPoint, QPointF, Qt
+from PySide6.QtCore import QEvent, QLineF, QPoint, QPointF, QRectF, Qt
 from PySide6.QtGui import QMouseEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication
 
 from passlens.profile import file
 from passlens.profile.record import MEASURE_LANE, Outcome, Span, Stage
 from passlens_app import resources
+from passlens_app.charts.placement import leader, place_labels
 from passlens_app.presentation import colours, passes
 from passlens_app.presentation.figures import Axis, Bar, Bars, PlotDot, ScatterPlot, Swatch, fitting_axis
 from passlens_app.presentation.report import run_figures
@@ -242,3 +244,15 @@ def test_log_axes_keep_a_point_whose_noise_exceeds_its_value(show):
 
 def test_a_zero_keeps_an_axis_linear():
     assert [fitting_axis("time", "s", [least, 100]).log for least in (0, 1, 50)] == [False, True, False]
+
+
+def test_the_labels_of_dots_in_one_place_clear_each_other_the_whiskers_and_the_leaders():
+    theme.application()
+    dots = [QRectF(900 + 2 * number, 20, 14, 14) for number in range(6)]
+    whisker = QLineF(840, 27, 980, 27)
+    boxes = list(place_labels([(dot, 280) for dot in dots], dots, [whisker], QRectF(0, 0, 1000, 220)))
+    assert None not in boxes
+    lines = [whisker, *(line for line in map(leader, dots, boxes) if line is not None)]
+    points = [line.pointAt(step / 100) for line in lines for step in range(101)]
+    assert not any(box.adjusted(1, 1, -1, -1).contains(point) for box in boxes for point in points)
+    assert not any(first.intersects(second) for first, second in itertools.combinations(boxes, 2))
