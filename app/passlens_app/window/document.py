@@ -40,6 +40,7 @@ class Document(QObject):
     copy_wanted = Signal(str)  # a command for the clipboard
     inputs_wanted = Signal()
     busy_changed = Signal()
+    returned_to = Signal()  # the user is back from another window, and may have moved the model or put it back
     said = Signal(str)  # a sentence for the status bar
 
     def __init__(self, parent: QWidget | None = None) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QByteArray
+from PySide6.QtCore import QByteArray, QEvent
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import (
     QApplication,
@@ -302,6 +302,12 @@ class MainWindow(QMainWindow):
     def _adopt_run(self) -> None:
         self.bar.adopt(self.document.run)
         self._show_command()
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() is QEvent.Type.ActivationChange:
+            self._update_actions()
+            self.document.returned_to.emit()
 
     def _update_actions(self) -> None:
         document, busy = self.document, self.compiling.busy or self.exporting.busy

@@ -6,6 +6,7 @@ import shlex
 from types import SimpleNamespace
 
 import pytest
+from PySide6.QtCore import QEvent
 from PySide6.QtGui import QTextDocument
 from PySide6.QtWidgets import QApplication, QMessageBox
 
@@ -172,6 +173,16 @@ def test_nothing_is_tried_while_another_compile_runs(qtbot, window, workers, slo
     workers.end()
     wait(qtbot, window)
     assert button.isEnabled()
+
+
+def test_a_model_that_is_put_back_can_be_tried_on_returning_to_the_window(window, slow_run):
+    os.rename(path := slow_run.model.path, f"{path}.gone")
+    show(window, slow_run)
+    row = cache_row(window)
+    assert not row.button.isEnabled() and not window.compile_action.isEnabled()
+    os.rename(f"{path}.gone", path)
+    QApplication.sendEvent(window, QEvent(QEvent.Type.ActivationChange))
+    assert row.button.isEnabled() and window.compile_action.isEnabled()
 
 
 @pytest.mark.parametrize("reason", ["another machine", "not at its recorded path"])

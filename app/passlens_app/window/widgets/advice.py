@@ -146,6 +146,7 @@ class AdvicePanel(QScrollArea):
         for listing in (self.failures, self.folded):
             listing.linkActivated.connect(lambda number: self.explained.emit(self.findings[int(number)]))
         document.busy_changed.connect(self.refresh)
+        document.returned_to.connect(self.refresh)
 
     def show_advice(self, run: Run, advice: Opening) -> None:
         self._shown, self.findings = (run, advice), [*advice.failures, *advice.warnings, *advice.findings]
