@@ -66,6 +66,8 @@ def graph_figure(
     used = {each.swatch for each in cards}
     meanings = [swatch for swatch in (_MODULE, _NODE, _FREE, *scale.swatches) if swatch in used]
     names = (_names(model.inputs), _names(model.outputs)) if model else ("inputs", "outputs")
+    if layers.run and layers.run.workload.until:  # the model's own outputs are not computed
+        names = names[0], "cut here"
     return Diagram(
         "Graph" if layout.ports else "Layers in order (no edges were recorded)",
         cards,

@@ -306,3 +306,9 @@ def test_a_selection_made_with_ctrl_down_replaces_the_one_before(qtbot, window):
     window.document.select(Selection(layer=("encoder",)))
     qtbot.keyRelease(window, Qt.Key.Key_Control)
     assert [index.data() for index in view.table.view.selectionModel().selectedRows()] == ["encoder"]
+
+
+def test_the_graph_of_a_run_that_was_cut_does_not_end_in_the_models_outputs(window):
+    run = layered.run()
+    run.options["until"] = "/head/MatMul"
+    assert show(window, run).graph.figure.ports[-1][1] == "cut here"
