@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from passlens.flags.declaration import flags_of
 from passlens.profile import file
 from passlens.profile.advice import Action
 from passlens.profile.advice.limits import serves
@@ -22,7 +23,7 @@ from passlens.profile.record import (
     Verdict,
     Verification,
 )
-from passlens.profile.text import deployment_advice, tradeoff_advice
+from passlens.profile.text import deployment_advice, facts, tradeoff_advice
 from passlens.profile.text.findings import Finding
 from passlens_app import cli
 from passlens_app.presentation.deployment import deployment_figure
@@ -213,3 +214,9 @@ def test_fp16_is_offered_only_under_an_error_limit_that_it_can_meet(max_error, i
     effects = [Effect(Metric.LATENCY, 4.0, (2.0, 3.0)), Effect(Metric.ERROR, 1e-7)]
     fp16 = Action("precision", "Use fp16", Finding(""), effects)
     assert serves(fp16, point(1, "native", 4000, 1e-7), Limits(0.001, max_error)) == is_offered
+
+
+def test_a_latency_as_it_is_printed_can_be_given_as_a_limit():
+    printed = facts.latency(Timing([[0.46]] * 5))
+    assert printed == "460 ns"
+    assert flags_of(Limits)["max_latency"].read([printed], "--max-latency") == pytest.approx(460e-9)

@@ -64,7 +64,7 @@ def test_a_disturbed_run_that_is_far_slower_is_not_within_the_noise(compile_s, e
     runs = point("eager", compile_s, 13_000, timing_disturbance=busy), point("max", 10, 4000)
     assert worth(*runs)["eager"] == f"{expected}; its timing was disturbed"
     said = tradeoff_advice.advice(tradeoff.points(runs))
-    assert said.startswith("Use max.") and "The timing of eager was disturbed" in said
+    assert said.startswith("Use max.") and "The timing of 'eager' was disturbed" in said
     assert any(each.text.endswith("the timing of eager was disturbed.") for each in findings(runs[0], runs))
 
 

@@ -166,9 +166,9 @@ class Duration(Number):
         super().__init__("a time", may_be_zero=False)
 
     def read(self, text: str) -> float:
-        if not (found := re.fullmatch(r"(.+?)\s*([muµμ]?)s", text.strip().lower())):
+        if not (found := re.fullmatch(r"(.+?)\s*([mnuµμ]?)s", text.strip().lower())):
             raise ValueError
-        return self.check(float(found[1]) / {"": 1, "m": 1e3}.get(found[2], 1e6))
+        return self.check(float(found[1]) / {"": 1, "m": 1e3, "n": 1e9}.get(found[2], 1e6))
 
     def write(self, value: Any) -> str:
         return f"{value!r}s"

@@ -42,7 +42,7 @@ def latency(timing: Timing | None) -> str:
     if timing is None:
         return units.NOT_MEASURED
     noise = timing.noise
-    return units.microseconds(timing.median) + ("" if noise is None else f" ± {units.microseconds(noise)}")
+    return units.microseconds(timing.median) + (f" ± {units.microseconds(noise)}" if noise else "")
 
 
 def serving(run: Run) -> str:

@@ -79,7 +79,7 @@ def advice(measured: Sequence[Point], inferences: float | None = None) -> str:
 
 
 def _doubt(best: Point, measured: Sequence[Point]) -> str:
-    return sweep_again([point.name for point in disturbed_rivals(best, measured)])
+    return sweep_again([f"'{point.name}'" for point in disturbed_rivals(best, measured)])
 
 
 def sweep_again(disturbed: Sequence[str]) -> str:
