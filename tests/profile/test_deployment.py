@@ -220,3 +220,9 @@ def test_a_latency_as_it_is_printed_can_be_given_as_a_limit():
     printed = facts.latency(Timing([[0.46]] * 5))
     assert printed == "460 ns"
     assert flags_of(Limits)["max_latency"].read([printed], "--max-latency") == pytest.approx(460e-9)
+
+
+def test_the_answer_asks_for_another_sweep_only_once():
+    runs = [point(8, "fp16", 2000, 1e-3), point(16, "fp16", 4100, 1e-3), busy(point(4, "fp16", 3000, 1e-3))]
+    said = deployment_advice.advice(*deployment.choices(runs))
+    assert "too close to tell" in said and said.lower().count("sweep again") == 1

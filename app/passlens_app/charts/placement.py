@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from PySide6.QtCore import QLineF, QPointF, QRectF
 from PySide6.QtGui import QPainterPath
@@ -18,12 +18,22 @@ _MOST_ROWS = 8  # how far above or below its dot a label may stand, in lines of 
 
 
 def place_labels(
-    wanted: Iterable[tuple[QRectF, float]], dots: Sequence[QRectF], lines: Sequence[QLineF], plot: QRectF
-) -> Iterator[QRectF | None]:
-    """Yields a label box for each dot and label width, or None if every place would cover a dot or a label.
+    wanted: Sequence[tuple[QRectF, float]], dots: Sequence[QRectF], lines: Sequence[QLineF], plot: QRectF
+) -> list[QRectF | None]:
+    """Returns a label box for each dot and label width, or None if every place would cover a dot or a label.
 
     No leader line runs through a label, and a label crosses any other line only if it must.
     """
+    boxes = list(_placed(wanted, dots, lines, plot))
+    if None not in boxes:
+        return boxes
+    # In a small plot, the room that labels give up to avoid lines may be what another label needs.
+    return min(boxes, list(_placed(wanted, dots, [], plot)), key=lambda placed: placed.count(None))
+
+
+def _placed(
+    wanted: Sequence[tuple[QRectF, float]], dots: Sequence[QRectF], lines: Sequence[QLineF], plot: QRectF
+) -> Iterator[QRectF | None]:
     labels: list[QRectF] = []
     leaders: list[QPainterPath] = []
     paths = [_path_of(line) for line in lines]

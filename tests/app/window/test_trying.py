@@ -3,6 +3,7 @@
 import os
 import queue
 import shlex
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -176,11 +177,11 @@ def test_nothing_is_tried_while_another_compile_runs(qtbot, window, workers, slo
 
 
 def test_a_model_that_is_put_back_can_be_tried_on_returning_to_the_window(window, slow_run):
-    os.rename(path := slow_run.model.path, f"{path}.gone")
+    moved = Path(slow_run.model.path).rename(f"{slow_run.model.path}.gone")
     show(window, slow_run)
     row = cache_row(window)
     assert not row.button.isEnabled() and not window.compile_action.isEnabled()
-    os.rename(f"{path}.gone", path)
+    moved.rename(slow_run.model.path)
     QApplication.sendEvent(window, QEvent(QEvent.Type.ActivationChange))
     assert row.button.isEnabled() and window.compile_action.isEnabled()
 

@@ -62,7 +62,9 @@ def _recommendation(choice: Deployment) -> str:
     if ties:
         return (
             f"The timings are too close to tell which run is best{within}. '{best.name}' gives {figures}, "
-            f"but {ties} may be as good. Sweep again on a quiet machine, or take the one with the least error."
+            f"but {ties} may be as good. "
+            + ("Take" if choice.disturbed else "Sweep again on a quiet machine, or take")
+            + " the one with the least error."
         )
     if len(choice.offers) == 1:
         text = f"The only timed run is '{best.name}': {figures}."
