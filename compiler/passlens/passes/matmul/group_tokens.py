@@ -106,9 +106,7 @@ def _tiles(chosen: Node, experts: int, height: int) -> tuple[Node, Node, Node]:
 
     order = _argsort(chosen)
     rows = add(mul(tile, height), build.iota((1, height), 1))
-    ranks = sub(rows, reshape(take(padding, tile_experts, 0), tile.shape))
-    # Unused rows wrap around. If they all read the last token, their loads would queue for the same cache lines.
-    tile_tokens = take(order, apply(Fn.REM, ranks, tokens), 0)
+    tile_tokens = take(order, sub(rows, reshape(take(padding, tile_experts, 0), tile.shape)), 0)
     return tile_tokens, tile_experts, add(_argsort(order), take(padding, chosen, 0))
 
 
