@@ -26,7 +26,6 @@ from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.advice import Action, advise, figure, results, wording
 from passlens.profile.record import Effect, Metric, Profile, Run, RunState, Verdict
-from passlens.system.processes import usable_cores
 from passlens.system.temporary import folder as temporary_folder
 from passlens_app import resources
 from passlens_app.jobs.job import Job
@@ -52,7 +51,7 @@ class Situation:
 def stages(target: str) -> list[list[Situation]]:
     """Returns the situations in stages. All models finish a stage before the next, costlier one begins."""
     cheaper = ("eager", "balanced", "budget", "tune_list", "pins")
-    few_builders = {"mode": "eager", "jobs": max(usable_cores() // 8, 1), "compile_only": True}
+    few_builders = {"mode": "eager", "jobs": 1 if target == "cpu" else 2, "compile_only": True}
     first = [
         Situation("balanced", {}, (*cheaper, "cache", "batch", "precision")),
         Situation("eager", {"mode": "eager"}, ("balanced",)),
@@ -61,7 +60,8 @@ def stages(target: str) -> list[list[Situation]]:
     ]
     last = [Situation("balanced", {}, ("max",)), Situation("max", {"mode": "max"}, cheaper)]
     if target != "cpu":
-        first.append(Situation("float32", {"precision": "native"}, ("precision",)))
+        first.append(Situation("float32", {"precision": "native"}, ("precision", "eager")))
+        first.append(Situation("batch 8", {"dim_params": {"batch": 8}}, ("eager",)))
         last.append(Situation("beside max", {}, ("variant",), beside={"mode": "max"}))
     return [first, last]
 

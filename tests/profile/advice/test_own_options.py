@@ -66,10 +66,10 @@ def test_tuning_that_gained_nothing_hears_eager_first():
     advice = advise(run, [run])
     assert advice.conclusion == "Building and timing kernels took 92.3% of this compile, and tuning them gained 0.5%."
     eager, cache = advice.actions
-    # The passes take 1 s, and two builders build four picks in 2 s. A warm compile has only the passes.
-    assert wording.expectation(eager) == "compile 13.0 s to about 2.2-4.3 s, latency 398 µs to about 382-421 µs"
+    # The passes take 1 s, and two builders build four picks in 2 s. A warm one loads each in 20 ms.
+    assert wording.expectation(eager) == "compile 13.0 s to about 2-4.1 s, latency 398 µs to about 382-421 µs"
     assert options_tried(eager, run).mode == "eager"
-    assert (cache.kind, cache.times, cache.expected) == ("cache", 2, pytest.approx((0.75, 1.45)))
+    assert (cache.kind, cache.times, cache.expected) == ("cache", 2, pytest.approx((0.68 * 1.08, 1.35 * 1.08)))
 
 
 def test_tuning_that_paid_keeps_its_gain_with_pins_or_a_shorter_list():
@@ -151,10 +151,10 @@ def test_a_run_with_a_cache_gets_no_advice_on_its_compile():
 
 def test_float32_matmuls_get_fp16_with_a_range_only_where_the_ceiling_is_known():
     problem = listed("a", 1000)
-    problem.operands, problem.flops = "f32", int(45e9)  # 900 µs at the float32 ceiling, and 50 µs at fp16's
+    problem.operands, problem.flops = "f32", int(45e9)  # 900 µs at the float32 ceiling, and 113 µs at fp16's
     run = made(problem, mode="eager")
     fp16 = actions(run)["precision"]
-    assert options_tried(fp16, run).precision == "fp16" and fp16.effects[0].holds(0.07)
+    assert options_tried(fp16, run).precision == "fp16" and fp16.effects[0].holds(0.15)
     assert actions(dataclasses.replace(run, target="hip:gfx942"))["precision"].expected is None
     assert "precision" not in actions(dataclasses.replace(run, target="cpu"))
 
@@ -197,7 +197,7 @@ def test_a_larger_batch_needs_a_free_axis_and_time_that_does_not_grow():
     run = with_input(["batch", "tokens"])
     batch = actions(run)["batch"]
     assert options_tried(batch, run).dim_params == {"tokens": 16, "batch": 8}
-    assert wording.expectation(batch) == "latency 100 µs to about 120-240 µs for 8 times the work"
+    assert wording.expectation(batch) == "latency 100 µs to about 130-260 µs for 8 times the work"
     assert "batch" not in actions(with_input([1, "tokens"]))
     assert "batch" not in actions(with_input(["batch", "tokens"], flops=50e6 * 90))
     assert "batch" not in actions(with_input(["batch", "tokens"], source=InputSource.FILE))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from passlens.profile.advice.action import effect_on
 from passlens.profile.record import Effect, Metric, Run
 
-# Ratios of a result to its estimate. Other work on a machine only ever slows a run, so there is more room above.
-_COMPILE, _ROOFLINE = (0.75, 1.45), (0.7, 1.4)
+# Ratios of a result to its estimate. A shorter compile's builds compete less for the cores, and so end early.
+_COMPILE, _ROOFLINE = (0.68, 1.35), (0.7, 1.4)
 _GPU_DRIFT, _CPU_DRIFT = (0.96, 1.05), (0.8, 1.3)  # between two runs of one program
 _WIDEST = 2.0
 # The tuner times kernels alone, and favours a lucky one. A gain inside the model is this much of what it measured.

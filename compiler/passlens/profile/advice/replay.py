@@ -14,6 +14,7 @@ from passlens.profile.record import Candidate, Problem, Run, RunState, Stage
 Choice = Mapping[str, Sequence[Candidate]]  # the candidates to try, by problem id
 
 _LEAST_SAVED, _LEAST_SAVED_S = 0.25, 0.5
+_CROWDED = 1.25  # each build takes this much longer when builders fill the cores, which are often hyperthreads
 _SHARED_BINARY = 0.1  # a build that took less than this share of the usual time found its binary ready
 
 
@@ -64,12 +65,15 @@ class Replay:
         return {problem.id: [c for c in problem.candidates if c is pick or wanted(c)] for problem, pick in picks}
 
     def compile_s(self, choice: Choice, timed: bool, builders: int | None = None) -> float:
-        """Returns the wall time of a compile that builds these candidates, and benchmarks them if `timed`."""
+        """Returns the wall time of a compile that builds these candidates, and benchmarks them if `timed`.
+
+        `builders` is given only if there are to be more than the run had.
+        """
         chosen = [candidate for candidates in choice.values() for candidate in candidates]
-        building = self._builders_start_s()
+        building, slowdown = self._builders_start_s(), _CROWDED if builders else 1.0
         for problems in self._segments():
             seconds = [self._build_s(candidate) for problem in problems for candidate in choice[problem]]
-            building += _makespan(seconds, builders or builder_count(self.run))
+            building += slowdown * _makespan(seconds, builders or builder_count(self.run))
         clean_up = self._clean_up_s * len(chosen) / max(candidate_count(self.run), 1)
         benchmarks = self._benchmark_s(chosen) if timed else 0.0
         return self.other_s + max(building, self.device_wait_s()) + benchmarks + clean_up

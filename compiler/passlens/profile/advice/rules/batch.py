@@ -13,6 +13,7 @@ from passlens.profile.record import InputSource, Run, Verdict
 from passlens.profile.text.findings import Evidence, Finding
 
 _FACTOR = 8
+_EFFICIENCY = 0.85  # the share of the ceilings that the added work reaches; this is fitted
 _MOST_PER_ITEM = 0.55  # the larger batch must bring the time of an item below this share
 _THROUGHPUT_ONLY = 0.04  # its weight: each inference takes longer, and not every user has requests to batch
 
@@ -35,12 +36,12 @@ def enlarge_the_batch(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
 
 
 def _growing_us(run: Run, roof: roofline.Ceilings) -> float:
-    """Returns the time that the arithmetic and the activations of one batch take at the device's ceilings."""
+    """Returns the time that the arithmetic and the activations of one batch take near the device's ceilings."""
     rows = kernel_summaries(run)
     flops = sum((row.problem.flops or 0) * row.problem.uses for row in rows)
     moved = sum((row.problem.bytes or 0) * row.problem.uses for row in rows)
     activations = max(moved - (run.weight_bytes or 0), 0)
-    return (flops / roof.flops + activations / roof.bytes_per_s) * 1e6
+    return (flops / roof.flops + activations / roof.bytes_per_s) * 1e6 / _EFFICIENCY
 
 
 def _larger_shapes(run: Run) -> dict[str, Any]:

@@ -13,6 +13,9 @@ from passlens.profile.text.findings import Evidence, Finding
 
 FOLDER = "~/.cache/passlens/kernels"  # the machine that compiles expands it, so it serves a remote run too
 
+# These are fitted. A warm compile starts no helper processes, which slow a cold one's first steps on a CPU. It
+# ranks and loads each GPU kernel, which a cold one does while it waits for builds.
+_NO_HELPERS, _GPU_KERNEL_S = 0.9, 0.02
 _ONLY_LATER = 0.5  # a cache's weight: it does nothing for the first compile, or after the model changes
 
 
@@ -23,6 +26,7 @@ def keep_a_cache(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     # A warm compile still writes each winner's source, which is the key to its binary.
     writing = sum(problem.winner.stages.get("generate", 0.0) for problem in run.problems if problem.winner)
     warm = replay.other_s + writing + replay.device_wait_s()
+    warm = _NO_HELPERS * warm if run.on_cpu else warm + _GPU_KERNEL_S * len(run.problems)
     if is_worth_it(run, warm):
         text = f"Building and timing kernels took {units.percent(replay.tuning_share)} of this compile."
         why, effects = Finding(text, Evidence.PASSES), [ranges.compile_near(run, warm)]

@@ -36,7 +36,7 @@ def tune_more(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     if (gain_us := _WON_BACK[mode] * room_us) > noise.own_latency_noise(run):
         tried = "were not tuned" if run.mode == "eager" else "were tuned on a few configs each"
         text = f"The kernels {tried}, and reach only {1 - room_us / run.latency_us:.0%} of the device's ceilings."
-        effects = [ranges.latency_between(run, 1 - 2.5 * gain_us / run.latency_us, 0.96), cost]
+        effects = [ranges.latency_between(run, 1 - 3 * gain_us / run.latency_us, 0.96), cost]
         how = "The compile will take many times as long." if mode == "max" else ""
         yield Action(mode, title, Finding(text, Evidence.KERNELS), effects, changes, how=how)
 

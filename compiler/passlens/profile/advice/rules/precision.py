@@ -15,8 +15,8 @@ from passlens.profile.text.findings import Evidence, Finding
 _NOTABLE_SHARE = 0.3  # of the latency, in float32 matmuls
 _LEAST_GAIN = 0.2
 # The fp16 ceiling, as a multiple of the measured float32 one. Where it has not been measured, there is no estimate.
-_TENSOR_CORE_GAIN = {"cuda:sm_90": 18.0}
-_SHORTEST_MATMUL_US = 3.0  # a launch, and the latency of its first loads
+_FP16_CEILING = {"cuda:sm_90": 8.0}
+_SHORTEST_MATMUL_US = 2.3  # a launch, and the latency of its first loads
 _CORE_CACHES = 8 << 20  # bytes
 _MORE_BITS = 8  # fp16 has three more bits of significand than bf16
 
@@ -38,9 +38,9 @@ def lower_the_precision(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         gain: float | None = share / 2
         text = f"Matrix-vector products take {units.percent(share)} of the latency, mostly to read float32 weights."
     else:
-        saved_us = _saved_by_tensor_cores_us(run, runs, rows)
+        saved_us = _saved_on_a_gpu_us(run, runs, rows)
         gain = None if saved_us is None else scale * saved_us
-        text = f"Matmuls and convolutions in float32 take {units.percent(share)} of the latency, with no tensor cores."
+        text = f"Matmuls and convolutions in float32 take {units.percent(share)} of the latency."
     if gain is None:
         latency, weight = effect_on(run, Metric.LATENCY), share / 2
     elif gain >= _LEAST_GAIN:
@@ -58,12 +58,12 @@ def _bound_by_weights(rows: Sequence[KernelSummary]) -> list[KernelSummary]:
     return few_rows if sum((row.problem.bytes or 0) * row.problem.uses for row in few_rows) > _CORE_CACHES else []
 
 
-def _saved_by_tensor_cores_us(run: Run, runs: Sequence[Run], rows: Sequence[KernelSummary]) -> float | None:
+def _saved_on_a_gpu_us(run: Run, runs: Sequence[Run], rows: Sequence[KernelSummary]) -> float | None:
     """Returns the kernel time that fp16 should save, or None if the device's fp16 ceiling is unknown."""
     roof = roofline.ceilings(run, runs)
-    if roof is None or run.target not in _TENSOR_CORE_GAIN:
+    if roof is None or run.target not in _FP16_CEILING:
         return None
-    fast = roofline.Ceilings(roof.flops * _TENSOR_CORE_GAIN[run.target], 2 * roof.bytes_per_s)
+    fast = roofline.Ceilings(roof.flops * _FP16_CEILING[run.target], 2 * roof.bytes_per_s)
     after = (_SHORTEST_MATMUL_US * row.problem.uses + 1.5 * fast.least_us(row.problem) for row in rows)
     return sum(max((row.time_us or 0.0) - time_us, 0.0) for row, time_us in zip(rows, after, strict=True))
 
