@@ -11,6 +11,7 @@ from passlens.profile.advice.ranges import compile_near
 from passlens.profile.advice.replay import Replay
 from passlens.profile.analysis.deployment import Limits
 from passlens.profile.record import (
+    Disturbance,
     Hardware,
     InputSource,
     InputSummary,
@@ -67,7 +68,7 @@ def test_tuning_that_gained_nothing_hears_eager_first():
     assert advice.conclusion == "Building and timing kernels took 92.3% of this compile, and tuning them gained 0.5%."
     eager, cache = advice.actions
     # The passes take 1 s, and two builders build four picks in 2 s. A warm one loads each in 20 ms.
-    assert wording.expectation(eager) == "compile 13.0 s to about 2-4.1 s, latency 398 µs to about 382-421 µs"
+    assert wording.expectation(eager) == "compile 13.0 s to about 2.0-4.1 s, latency 398 µs to about 382-421 µs"
     assert options_tried(eager, run).mode == "eager"
     assert (cache.kind, cache.times, cache.expected) == ("cache", 2, pytest.approx((0.68 * 1.08, 1.35 * 1.08)))
 
@@ -118,6 +119,13 @@ def test_a_measured_run_outranks_the_estimate_in_both_directions():
     assert (longer.basis, longer.why.text) == (Basis.MEASURED, "In balanced mode, the model ran 23.5% faster.")
     eager.latency = Timing([[399.0]])
     assert actions(run, eager)["eager"].basis is Basis.MEASURED and "balanced" not in actions(eager, run)
+
+
+def test_a_disturbed_run_does_not_make_a_far_slower_mode_look_as_fast():
+    run, eager = made(*idle()), made(*(listed(name, 300) for name in "abcd"), mode="eager")
+    run.target = eager.target = "cpu"
+    eager.timing_disturbance = Disturbance(seconds=1.0, own_s=1.0, waited_s=0.9, other_s=1.0, stolen_s=0.0)
+    assert "eager" in actions(run) and "eager" not in actions(run, eager)
 
 
 def test_a_tried_action_keeps_its_prediction_even_if_it_disappoints():

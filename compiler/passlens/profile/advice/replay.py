@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from passlens.profile.analysis.kernels import candidate_count, kernel_summaries
 from passlens.profile.analysis.passes import GRAPH_STAGES, pass_tree, stage_seconds
 from passlens.profile.record import Candidate, Problem, Run, RunState, Stage
+from passlens.profile.text import units
 
 Choice = Mapping[str, Sequence[Candidate]]  # the candidates to try, by problem id
 
@@ -48,7 +49,6 @@ class Replay:
         self.stages = stage_seconds(self._top)
         self.rows = kernel_summaries(run)
         self.tuning_s = self.stages.get(Stage.BUILD, 0.0) + self.stages.get(Stage.BENCHMARK, 0.0)
-        self.tuning_share = self.tuning_s / (run.compile_s or 1.0)
         # Cleaning up mostly deletes the candidates' binaries, so it goes with them.
         self._clean_up_s = sum(node.span.seconds for node in self._top if node.span.name == "clean_up")
         self.other_s = (run.compile_s or 0.0) - self.tuning_s - self._clean_up_s
@@ -58,6 +58,12 @@ class Replay:
         hosted_us = sum(segment.time_us or 0.0 for segment in run.segments if segment.reasons)
         self._tuned_us = sum(row.untuned_us for row in self.rows) - sum(self.gains_us.values()) + hosted_us
         self._usual_build_s = statistics.median([c.compile_s for _, c in run.candidates() if c.compile_s] or [0.0])
+
+    @property
+    def cost_text(self) -> str:
+        """A clause on how much of the compile went into its kernels."""
+        work = "Building and timing" if self.stages.get(Stage.BENCHMARK) else "Building"
+        return f"{work} kernels took {units.percent(self.tuning_s / (self.run.compile_s or 1.0))} of this compile"
 
     def choose(self, wanted: Callable[[Candidate], bool] = lambda _: False) -> Choice:
         """Returns each problem's first pick, with its other candidates that are wanted."""

@@ -26,7 +26,7 @@ def span(metric: Metric, expected: tuple[float, float]) -> str:
     shown, unit = amount(metric, high).split()
     scale = 10 ** round(math.log10(float(shown.replace(",", "")) / high)) if high else 1
     digits = 2 if high > 1.25 * low else 3
-    return "-".join(f"{float(f'{each * scale:.{digits}g}'):,g}" for each in expected) + f" {unit}"
+    return "-".join(units.significant(each * scale, digits) for each in expected) + f" {unit}"
 
 
 def expectation(action: Action) -> str:

@@ -7,12 +7,12 @@ import math
 NOT_MEASURED = "not measured"
 
 
-def significant(value: float) -> str:
-    """Formats a number with three significant digits."""
+def significant(value: float, digits: int = 3) -> str:
+    """Formats a number with this many significant digits."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,.{max(2 - math.floor(math.log10(abs(rounded))), 0)}f}"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:,.{max(digits - 1 - math.floor(math.log10(abs(rounded))), 0)}f}"
 
 
 def seconds(value: float | None) -> str:

@@ -28,8 +28,7 @@ def keep_a_cache(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     warm = replay.other_s + writing + replay.device_wait_s()
     warm = _NO_HELPERS * warm if run.on_cpu else warm + _GPU_KERNEL_S * len(run.problems)
     if is_worth_it(run, warm):
-        text = f"Building and timing kernels took {units.percent(replay.tuning_share)} of this compile."
-        why, effects = Finding(text, Evidence.PASSES), [ranges.compile_near(run, warm)]
+        why, effects = Finding(f"{replay.cost_text}.", Evidence.PASSES), [ranges.compile_near(run, warm)]
         yield Action("cache", "Keep a cache", why, effects, {"cache": FOLDER}, times=2, weight=_ONLY_LATER)
 
 

@@ -11,7 +11,7 @@ from passlens.profile.advice.action import Action
 from passlens.profile.advice.knee import knee_of
 from passlens.profile.advice.replay import Choice, Replay, can_replay, is_worth_it
 from passlens.profile.advice.rules.variants import kept_passes, with_variants
-from passlens.profile.analysis import noise
+from passlens.profile.analysis import tradeoff
 from passlens.profile.record import Effect, Run
 from passlens.profile.text import units
 from passlens.profile.text.findings import Evidence, Finding
@@ -44,7 +44,7 @@ def _eager(replay: Replay, gain: float, runs: Sequence[Run]) -> Iterator[Action]
         bought = "with no device to time them on, the extra configs went unused"
     else:
         bought = "none of the extra configs was timed"
-    text = f"Building and timing kernels took {units.percent(replay.tuning_share)} of this compile, and {bought}."
+    text = f"{replay.cost_text}, and {bought}."
     why = Finding(text, Evidence.KERNELS)
     yield from _shorter_mode(replay, "eager", replay.choose(), why, runs)
 
@@ -67,7 +67,8 @@ def _shorter_mode(replay: Replay, mode: str, choice: Choice, why: Finding, runs:
     changes = _changes_to(mode, run)
     twin = results.independent_run(run, runs, changes)
     if twin and twin.latency_us and run.latency_us:
-        is_cheap = twin.latency_us - run.latency_us <= (noise.latency_noise(run, twin) or 0.0)
+        (ours,), (theirs,) = tradeoff.points([run]), tradeoff.points([twin], need_compile_time=False)
+        is_cheap = not ours.leads(theirs)
     else:
         is_cheap = loss <= (_NEGLIGIBLE_ON_CPU if run.on_cpu else _NEGLIGIBLE)
     if is_cheap:
