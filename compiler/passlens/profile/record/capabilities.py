@@ -54,7 +54,7 @@ ONNX_RUNTIME = Capabilities(
 )
 TENSORRT = Capabilities("the engine's build", "trtexec, with device events and its own inputs", back_end_passes=True)
 TORCH = Capabilities(
-    "the first call of the compiled model",
+    "the first call, with the tracing that Passlens turns on",
     PASSLENS.latency_method,
     "the host's clock around a call from Python",
     pass_starts=True,
