@@ -53,6 +53,15 @@ def test_skipping_the_padding_changes_the_kernels_and_not_the_result():
     assert first != second
 
 
+def test_a_matmul_on_the_cpu_packs_the_rows_of_a_batch_across_tasks():
+    m = RangedModel()
+    x = m.tensor("b", 2, "n", 24)
+    proto, ranges = m.proto(m.Add(m.linear(m.Tanh(x), 24, 24), x)), {"b": "3..5", "n": "30..71"}
+    points = [{"b": b, "n": n} for b in (3, 5) for n in (30, 47, 70, 71)]
+    pins = {"matmul": "v1:rows=6,vectors=2,m=48,n=256,k=256"}
+    assert_kernels_are_right(m, proto, "cpu", ranges, points, pins=pins)
+
+
 def wide_attention(m):
     return attend(m, m.tensor("b", "n", 128), width=128)
 

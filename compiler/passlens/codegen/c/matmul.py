@@ -7,11 +7,12 @@ the innermost loop is always the same. Plain float32 rows, and weights packed ah
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.c.language import CEmitter, type_name
-from passlens.codegen.c.padding import needed_end, needed_interval, return_if_unneeded
+from passlens.codegen.c.padding import each_needed, gaps_of, needed_end, needed_interval, return_if_unneeded
 from passlens.codegen.c.register_tile import Arithmetic, define_tile, float_arithmetic, integer_arithmetic
 from passlens.codegen.c.vector_reduce import vector_reduce
 from passlens.codegen.emitter import Code
@@ -20,7 +21,7 @@ from passlens.ir.ops import Operands, ReduceOp
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
 from passlens.kernels.dataflow import indices_to_store, indices_under
-from passlens.kernels.description import Attention, Kernel, Load, Matmul, Reduced
+from passlens.kernels.description import Attention, Kernel, Load, Matmul, Reduced, VariableLimit
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, even_block
 from passlens.runtime.panels import Panels
 
@@ -33,7 +34,9 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
     batch, column, row = unflatten(Index.of(Var("task", counts[0] * counts[1] * counts[2])), counts)
     out.bind(core.batch, batch)
     return_if_unneeded(out, core.batch, batch)
-    rows = _interval(out, core.m, row, m, config.rows, arch.units // math.gcd(arch.units, counts[0] * counts[1]))
+    # The rows of a padded batch of sequences are packed as they are copied, so that no tile multiplies the gaps.
+    gaps = [] if kernel.accumulates or core.skips_zero_weights else gaps_of(kernel, core.m)
+    rows = _interval(out, core.m, row, m, config.rows, arch.units // math.gcd(arch.units, counts[0] * counts[1]), gaps)
     columns = _interval(out, core.n, column, n, width)
     weights = _weights(kernel, core)
     if core.operands is Operands.I8:
@@ -44,7 +47,7 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
     terms = arithmetic.terms
     stride = ceil_div(k, terms) * terms
     out.scratch("sums", m * n, arithmetic.sums)
-    plain = _plain_rows(kernel, core)
+    plain = None if gaps else _plain_rows(kernel, core)
     if plain is None:
         out.scratch("a_block", m * stride, arithmetic.first)
     if weights is None:
@@ -57,7 +60,7 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
         depths = "k_first", "k_end"
         steps = "k_end - k_first" if terms == 1 else f"(k_end - k_first + {terms - 1}) / {terms}"
         if plain is None:
-            _copy_rows(out, "a_block", core.a, (core.m, rows), (core.k, depths), stride)
+            _copy_rows(out, "a_block", core.a, (core.m, rows), (core.k, depths), stride, gaps)
             _finish_rows(out, core, arithmetic, stride)
             a = f"({type_name(arithmetic.sums)} *)a_block, {stride // terms}"
         else:
@@ -81,15 +84,18 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
     if core.skips_zero_weights:
         _recompute_nans(out, core, n, batch)
 
-    def give_accumulator(position: str) -> None:
-        shift = " - 128 * row_sums[m - m_first]" if arithmetic.shifts_second else ""
-        out.line(f"const {arithmetic.sums} product = sums[(m - m_first) * {n} + {position} - n_first]{shift};")
+    def give_accumulator(position: str, place: str = "m") -> None:
+        shift = f" - 128 * row_sums[{place} - m_first]" if arithmetic.shifts_second else ""
+        out.line(f"const {arithmetic.sums} product = sums[({place} - m_first) * {n} + {position} - n_first]{shift};")
         out.give(core.accumulator, "product", *out.innermost_variables)
 
     summed = [store for store in kernel.stores if store.initial_value is not None and summed_axis(store, core)[1] > 1]
     if each := [store for store in kernel.stores if store not in summed]:
-        with out.loop("m", *rows), out.each(core.n, indices_to_store(kernel, each), columns) as position:
-            give_accumulator(position)
+        with (
+            each_needed(out, core.m, rows, gaps) as place,
+            out.each(core.n, indices_to_store(kernel, each), columns) as position,
+        ):
+            give_accumulator(position, place)
             out.store_all(each)
     for store in summed:
         variable, run = summed_axis(store, core)
@@ -213,22 +219,38 @@ def _whole(variable: Var) -> _Interval:
     return "0", str(variable.extent)
 
 
-def _interval(out: CEmitter, variable: Var, block: Index, size: int, tile: int, together: int = 1) -> _Interval:
-    """Declares a task's block of a variable. `tile` and `together` matter only in a padded graph."""
-    first, end = f"{variable}_first", f"{variable}_end"
+def _interval(
+    out: CEmitter,
+    variable: Var,
+    block: Index,
+    size: int,
+    tile: int,
+    together: int = 1,
+    gaps: Sequence[VariableLimit] = (),
+) -> _Interval:
+    """Declares a task's block of a variable. The arguments from `tile` on matter only in a padded graph."""
     if out.kernel.limits_of(variable):
-        needed_interval(out, variable, (first, end), block, size, tile, together)
-        return first, end
+        return needed_interval(out, variable, block, size, tile, together, gaps)
+    first, end = f"{variable}_first", f"{variable}_end"
     out.line(f"const i64 {first} = {out.index(block * size)}, {end} = lesser({first} + {size}, {variable.extent});")
     return first, end
 
 
 def _copy_rows(
-    out: CEmitter, name: str, value: int, rows: tuple[Var, _Interval], depth: tuple[Var, _Interval], stride: int
+    out: CEmitter,
+    name: str,
+    value: int,
+    rows: tuple[Var, _Interval],
+    depth: tuple[Var, _Interval],
+    stride: int,
+    gaps: Sequence[VariableLimit] = (),
 ) -> None:
-    (row, (first_row, end_row)), (k, interval) = rows, depth
-    with out.loop(row.name, first_row, end_row), out.each(k, indices_under(out.kernel, [value]), interval) as position:
-        out.line(f"{name}[({row} - {first_row}) * {stride} + {position} - {interval[0]}] = {out.value(value)};")
+    (row, block), (k, interval) = rows, depth
+    with (
+        each_needed(out, row, block, gaps) as place,
+        out.each(k, indices_under(out.kernel, [value]), interval) as position,
+    ):
+        out.line(f"{name}[({place} - {block[0]}) * {stride} + {position} - {interval[0]}] = {out.value(value)};")
 
 
 def _finish_rows(out: CEmitter, core: Matmul, arithmetic: Arithmetic, stride: int) -> None:

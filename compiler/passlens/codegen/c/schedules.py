@@ -8,7 +8,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.c import matmul, sort_scatter
 from passlens.codegen.c.language import CEmitter, type_name
-from passlens.codegen.c.padding import needed_interval
+from passlens.codegen.c.padding import continue_if_unneeded, needed_interval
 from passlens.codegen.c.vector_reduce import vector_reduce
 from passlens.codegen.emitter import Code
 from passlens.codegen.reduce_common import reduced_values, split_stores
@@ -48,9 +48,8 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
 def _share(out: CEmitter, variable: Var, size: int) -> tuple[str, str]:
     """Declares the range of a variable that this task covers, and returns the names of its start and end."""
     if out.kernel.limits_of(variable):
-        needed_interval(out, variable, ("first", "end"), Index.of(Var("task", ceil_div(variable.extent, size))), size)
-    else:
-        out.line(f"const i64 first = task * {size}, end = lesser(first + {size}, {variable.extent});")
+        return needed_interval(out, variable, Index.of(Var("task", ceil_div(variable.extent, size))), size)
+    out.line(f"const i64 first = task * {size}, end = lesser(first + {size}, {variable.extent});")
     return "first", "end"
 
 
@@ -63,6 +62,7 @@ def _reduce_along(out: CEmitter, core: Reduction, interval: tuple[str, str], row
     kernel = out.kernel
     per_row, per_element = split_stores(kernel, core)
     with out.loop("row", *interval):
+        continue_if_unneeded(out, core.row)
         for number, reduced in reduced_values(kernel).items():
             name = out.fresh(reduced.reduce_op.value)
             indices = indices_under(kernel, [reduced.argument], given=reduced_values(kernel))

@@ -20,7 +20,7 @@ def warnings(run: Run, runs: Sequence[Run] = ()) -> list[str]:
     """
     return [
         *filter(None, [segment_notes.host_note(run), segment_notes.recompile_note(run)]),
-        *filter(None, [run.ranges and range_warning(run.ranges)]),
+        *filter(None, [range_warning(run.ranges) if run.ranges else None]),
         *run.warnings,
         *_disturbances(run),
         *_contradicting_sums(run),
