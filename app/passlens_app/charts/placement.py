@@ -41,8 +41,9 @@ def _placed(
     def is_free(dot: QRectF, box: QRectF) -> bool:
         if not plot.contains(box) or any(map(box.intersects, (*labels, *dots))) or _crossed(box, leaders):
             return False
-        line = leader(dot, box)
-        return line is None or not any(_crossed(other, [_path_of(line)]) for other in labels)
+        if (line := leader(dot, box)) is None:  # then it seems to belong to the nearest dot
+            return all(_distance(dot, box) <= _distance(other, box) for other in dots)
+        return not any(_crossed(other, [_path_of(line)]) for other in labels)
 
     for dot, width in wanted:
         best = None
@@ -65,8 +66,16 @@ def leader(dot: QRectF, label: QRectF) -> QLineF | None:
     across = max(label.left() - dot.right(), dot.left() - label.right())
     if across <= LINE / 2 and abs(label.center().y() - centre.y()) <= LINE + dot.height() / 2:
         return None
-    end = QPointF(min(max(centre.x(), label.left()), label.right()), min(max(centre.y(), label.top()), label.bottom()))
+    end = _nearest(label, centre)
     return QLineF(QPointF(centre.x(), min(max(end.y(), dot.top()), dot.bottom())), end)
+
+
+def _nearest(box: QRectF, point: QPointF) -> QPointF:
+    return QPointF(min(max(point.x(), box.left()), box.right()), min(max(point.y(), box.top()), box.bottom()))
+
+
+def _distance(dot: QRectF, box: QRectF) -> float:
+    return QLineF(dot.center(), _nearest(box, dot.center())).length() - dot.width() / 2
 
 
 def _places(dot: QRectF, crowd: QRectF, width: float, plot: QRectF) -> Iterator[QRectF]:
