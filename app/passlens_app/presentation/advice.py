@@ -22,7 +22,7 @@ class ShownAction:
     """An action in words. A text is empty where there is nothing to say."""
 
     text: str
-    expected: str  # such as "Expected: compile 50.3 s to about 14-19 s."
+    expected: str  # such as "Expected: compile from 50.3 s to about 14-19 s."
     measured: str  # what trying it gave
     stands: bool  # False if trying it failed, or gained nothing
     why: Finding

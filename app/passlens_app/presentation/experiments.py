@@ -129,7 +129,7 @@ def _change(metric: Metric, base: Run, new: Run) -> str | None:
     noun, old, now = wording.NOUNS[metric], wording.amount(metric, before), wording.amount(metric, after)
     if base.workload.until != new.workload.until:
         return f"{noun} {now} for this part, against {old}"
-    text = f"{noun} {old} to {now}"
+    text = f"{noun} from {old} to {now}"
     if base.workload.key != new.workload.key or not (shift := results.shift(metric, base, new)):
         return text
     doubt = "" if shift.significant else ", inconclusive" if shift.inconclusive else ", within the noise"

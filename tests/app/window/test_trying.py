@@ -272,7 +272,9 @@ def test_a_pass_is_left_out_without_the_pins_that_it_may_invalidate(qtbot, windo
     workers.end(compile_s=12.0, latency=Timing([[3000.0]]), model=slow_run.model)
     wait(qtbot, window)
     bar = visit(window, "Passes").attempt
-    assert bar.text.text() == "Tried on balanced #1: Leave out fuse_attention. Latency 2.00 ms to 3.00 ms (+50.0%)."
+    assert (
+        bar.text.text() == "Tried on balanced #1: Leave out fuse_attention. Latency from 2.00 ms to 3.00 ms (+50.0%)."
+    )
     press(bar.back)
     kernels = visit(window, "Kernels")
     kernels.tables.turn_to(kernels.variants)

@@ -68,7 +68,9 @@ def test_tuning_that_gained_nothing_hears_eager_first():
     assert advice.conclusion == "Building and timing kernels took 92.3% of this compile, and tuning them gained 0.5%."
     eager, cache = advice.actions
     # The passes take 1 s, and two builders build four picks in 2 s. A warm one loads each in 20 ms.
-    assert wording.expectation(eager) == "compile 13.0 s to about 2.0-4.1 s, latency 398 µs to about 382-421 µs"
+    assert (
+        wording.expectation(eager) == "compile from 13.0 s to about 2.0-4.1 s, latency from 398 µs to about 382-421 µs"
+    )
     assert options_tried(eager, run).mode == "eager"
     assert (cache.kind, cache.times, cache.expected) == ("cache", 2, pytest.approx((0.68 * 1.08, 1.35 * 1.08)))
 
@@ -205,7 +207,7 @@ def test_a_larger_batch_needs_a_free_axis_and_time_that_does_not_grow():
     run = with_input(["batch", "tokens"])
     batch = actions(run)["batch"]
     assert options_tried(batch, run).dim_params == {"tokens": 16, "batch": 8}
-    assert wording.expectation(batch) == "latency 100 µs to about 130-260 µs for 8 times the work"
+    assert wording.expectation(batch) == "latency from 100 µs to about 130-260 µs for 8 times the work"
     assert "batch" not in actions(with_input([1, "tokens"]))
     assert "batch" not in actions(with_input(["batch", "tokens"], flops=50e6 * 90))
     assert "batch" not in actions(with_input(["batch", "tokens"], source=InputSource.FILE))

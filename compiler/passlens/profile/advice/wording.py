@@ -30,7 +30,7 @@ def span(metric: Metric, expected: tuple[float, float]) -> str:
 
 
 def expectation(action: Action) -> str:
-    """Returns what an action should do, such as "compile 50.3 s to about 14-19 s, latency about +0.6%".
+    """Returns what an action should do, such as "compile from 50.3 s to about 14-19 s".
 
     It is empty if the action predicts nothing.
     """
@@ -58,7 +58,8 @@ def _expected(action: Action, effect: Effect) -> str:
         return ""
     if effect.work != 1:
         after += f" for {effect.work:g} times the work"
-    return f"{noun} {after}" if effect.before is None else f"{noun} {amount(effect.metric, effect.before)} to {after}"
+    before = "" if effect.before is None else f" from {amount(effect.metric, effect.before)} to"
+    return f"{noun}{before} {after}"
 
 
 def _measured(effect: Effect, value: float) -> str:
