@@ -41,9 +41,10 @@ def _placed(
     def is_free(dot: QRectF, box: QRectF) -> bool:
         if not plot.contains(box) or any(map(box.intersects, (*labels, *dots))) or _crossed(box, leaders):
             return False
-        if (line := leader(dot, box)) is None:  # then it seems to belong to the nearest dot
-            return all(_distance(dot, box) <= _distance(other, box) for other in dots)
-        return not any(_crossed(other, [_path_of(line)]) for other in labels)
+        if any(_distance(other, box) < min(_distance(dot, box), LINE / 2) for other in dots):
+            return False  # it would seem to name that dot
+        line = leader(dot, box)
+        return line is None or not any(_crossed(other, [_path_of(line)]) for other in labels)
 
     for dot, width in wanted:
         best = None
@@ -99,7 +100,8 @@ def _crowd(dot: QRectF, dots: Sequence[QRectF]) -> QRectF:
 
 
 def _crossed(box: QRectF, paths: Sequence[QPainterPath]) -> bool:
-    return any(path.intersects(box) for path in paths)
+    inside = box.adjusted(1, 1, -1, -1)  # a leader may end at the corner that two labels share
+    return any(path.intersects(inside) for path in paths)
 
 
 def _path_of(line: QLineF) -> QPainterPath:

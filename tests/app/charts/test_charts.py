@@ -258,9 +258,9 @@ def test_the_labels_of_dots_in_one_place_clear_each_other_the_whiskers_and_the_l
     assert not any(first.intersects(second) for first, second in itertools.combinations(boxes, 2))
 
 
-def test_a_label_without_a_leader_is_not_put_beside_another_dot():
+def test_a_label_is_not_put_beside_another_dot():
     theme.application()
     own, other = QRectF(100, 100, 14, 14), QRectF(108, 112, 10, 10)
     whiskers = [QLineF(90, 107, 125, 107), QLineF(0, 92, 600, 92)]
     (box,) = place_labels([(own, 250)], [own.adjusted(2, 2, -2, -2), other], whiskers, QRectF(0, 0, 600, 300))
-    assert leader(own, box) is not None or not box.adjusted(-6, 0, 6, 0).intersects(other)
+    assert not box.adjusted(-6, 0, 6, 0).intersects(other)
