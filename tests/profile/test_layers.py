@@ -153,6 +153,15 @@ def test_repeated_blocks_are_grouped_and_an_odd_one_is_not():
     assert [layer.name for layer in grouped_blocks(layer_tree(odd)).children[0].children] == ["layer.0", "layer.{1..3}"]
 
 
+def test_the_blocks_of_an_outermost_sequential_are_named_by_their_numbers():
+    model = layered.model()
+    for node in model.graph.node:
+        node.name = node.name.replace("/encoder/layer.", "/")
+    with passlens.compile(model, mode="eager", target="cpu") as program:
+        (run,) = program.profile.runs
+    assert grouped_blocks(layer_tree(run)).children[0].name == "{0,1}"
+
+
 @pytest.mark.parametrize("naming", ["dynamo", "none"])
 def test_a_compile_records_the_graph_and_the_anchors(naming):
     program = passlens.compile(layered.model(naming), mode="eager", target="cpu")

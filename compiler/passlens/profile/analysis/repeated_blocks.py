@@ -95,7 +95,9 @@ class _Grouper:
         for stem, kinds in series.items():
             for blocks in kinds.values():
                 if len(blocks) > 1:
-                    name = f"{stem}*" if len(kinds) == 1 else f"{stem}{_listed([number for number, _ in blocks])}"
+                    # The children of an outermost Sequential would have no name but the star.
+                    has_star = len(kinds) == 1 and (stem or len(blocks[0][1].path) > 1)
+                    name = stem + ("*" if has_star else _listed([number for number, _ in blocks]))
                     names |= {layer: name for _, layer in blocks}
         return names
 
