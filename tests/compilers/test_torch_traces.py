@@ -14,6 +14,7 @@ from passlens.descriptions.torch_phases import PHASES
 from passlens.errors import ProfileError
 from passlens.profile import file
 from passlens.profile.advice import advise
+from passlens.profile.advice.rules.torch_compile import advise_torch
 from passlens.profile.analysis import passes
 from passlens.profile.diff.changes import kernel_changes
 from passlens.profile.record import RunState
@@ -65,7 +66,8 @@ def test_times_agree_with_pytorchs_totals(folder):
     for event in ("CachingAutotuner.benchmark_all_configs", "addmm_template_autotuning"):
         phases_of_it = [phase.name for phase in PHASES if any(fnmatchcase(event, each) for each in phase.events)]
         assert seconds_in(run, *phases_of_it) >= 0.98 * totals.get(event, 0)
-    assert not run.warnings
+    untimed = "The kernel times and their shares leave out Inductor's C++ kernels, which were not timed."
+    assert run.warnings == ([untimed] if folder == CPU else [])
 
 
 @pytest.mark.parametrize("folder", [H100, TUNED], ids=lambda folder: folder.name)
@@ -213,6 +215,21 @@ def test_actions_name_pytorchs_own_remedies():
     assert "mark_dynamic(tensor, 0)" in actions.pop("Mark dimension 0 of x as dynamic")
     assert "TORCHINDUCTOR_CACHE_DIR" in actions.pop("Keep Inductor's cache")
     assert not actions
+
+
+def test_a_recompile_after_a_graph_break_is_put_down_to_the_functions_argument():
+    run = only_run(H100)
+    resumed = next(frame for frame in run.frames if frame.id == "1/1")
+    resumed.recompile_reason = "tensor 'hidden' size mismatch at index 1. expected 32, actual 48"
+    assert "Mark dimension 0 of x as dynamic" in [action.text for action in advise(run, [run]).actions]
+
+
+@pytest.mark.parametrize("folder", [CPU, H100], ids=lambda x: x.name)
+def test_cuda_graphs_replace_max_autotune_only_on_a_gpu(folder):
+    run = only_run(folder)
+    run.mode = "max"
+    (how,) = [action.how for action in advise_torch(run, [run]) if action.text == "Leave out max-autotune"]
+    assert ("reduce-overhead" in how) == (folder == H100)
 
 
 def test_the_recompile_limit_is_the_first_thing_to_fix(read):

@@ -182,3 +182,4 @@ def _add_timings(run: Run, timings: Timings) -> None:
     generated = {problem.id for problem in run.problems if problem.kernel.startswith("cpp_")}
     if (timings.has_compiled_code and not timings.on_device) and not generated & {x.problem for x in run.launches}:
         run.unknown["times of Inductor's C++ kernels"] = "compile with TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE=1"
+        run.warnings.append("The kernel times and their shares leave out Inductor's C++ kernels, which were not timed.")

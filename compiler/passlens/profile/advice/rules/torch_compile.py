@@ -11,7 +11,7 @@ from passlens.profile.advice.rules.other_compilers import MOST, if_live, is_long
 from passlens.profile.analysis.layers import layer_tree
 from passlens.profile.analysis.repeated_blocks import grouped_blocks
 from passlens.profile.record import Effect, Metric, Origin, Run, Stage
-from passlens.profile.record.frames import Fallback
+from passlens.profile.record.frames import Fallback, Frame
 from passlens.profile.text import frame_notes, units
 from passlens.profile.text.findings import Evidence, Finding
 
@@ -59,7 +59,7 @@ def _avoid_recompiles(run: Run) -> Iterator[Action]:
     if not (given_up or (share >= _NOTABLE and is_long(run))):
         return
     worst = given_up or max(found, key=lambda frame: frame.seconds)
-    if size := _SIZE_GUARD.search(worst.recompile_reason or ""):
+    if size := _changed_size(worst, found):
         text = f"Mark dimension {size[2]} of {size[1]} as dynamic"
         how = (
             f"Call torch._dynamo.mark_dynamic(tensor, {size[2]}) on the model's input before the first call, "
@@ -74,6 +74,15 @@ def _avoid_recompiles(run: Run) -> Iterator[Action]:
         why, metric, share = f"{why}{worst.recompile_reason}.", Metric.LATENCY, 0.9
         how += " torch._dynamo.config.recompile_limit raises the limit."
     yield Action("tool_recompile", text, Finding(why, Evidence.PASSES), [effect_on(run, metric)], weight=share, how=how)
+
+
+def _changed_size(frame: Frame, recompiles: Sequence[Frame]) -> re.Match[str] | None:
+    """Returns the tensor and dimension that changed. After a graph break, the function's own argument is preferred."""
+    if not (own := _SIZE_GUARD.search(frame.recompile_reason or "")):
+        return None
+    function = frame.function.partition(",")[0]
+    callers = [each for each in recompiles if each.function == function and each.start <= frame.start]
+    return (_SIZE_GUARD.search(callers[-1].recompile_reason or "") if callers else None) or own
 
 
 def _use_cuda_graphs(run: Run) -> Iterator[Action]:
@@ -121,7 +130,8 @@ def _tune_less(run: Run) -> Iterator[Action]:
     if run.mode == "max" and (share := stage_share(run, Stage.BUILD, Stage.BENCHMARK)) >= 3 * _NOTABLE:
         why = took(run, "Building and timing kernels", Stage.BUILD, Stage.BENCHMARK, clause=", with max-autotune")
         effects = [effect_on(run, Metric.COMPILE), effect_on(run, Metric.LATENCY)]
-        how, changes = 'Pass mode="reduce-overhead" to torch.compile, or no mode.', if_live(run, mode="balanced")
+        how = "Pass no mode to torch.compile" + ("." if run.on_cpu else ', or mode="reduce-overhead".')
+        changes = if_live(run, mode="balanced")
         yield Action("tool_mode", "Leave out max-autotune", why, effects, changes, weight=0.7 * share, how=how)
 
 
