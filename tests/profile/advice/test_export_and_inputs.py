@@ -57,7 +57,8 @@ def plain_network(m):
 
 
 def test_an_unrolled_scan_is_named_with_its_share_of_the_compile(compiled):
-    run = compiled(unrolled_scan)
+    assert action_of(compiled(unrolled_scan), "distinct_kernels") is None  # share_kernels leaves nothing to advise
+    run = compiled(unrolled_scan, skip_passes=["share_kernels"])
     advice = advise(run, [run])
     action = advice.actions[0]
     assert advice.conclusion.startswith(
