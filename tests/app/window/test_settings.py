@@ -151,7 +151,7 @@ def test_settings_outlast_the_window_and_those_of_free_text_fields_still_load(wi
         "threads": 5,
         "add_passes": ("fold_norms",),
         "tuning_budget": 10,
-        "modes": ("eager", "max"),
+        "modes": ("max", "eager"),
         "skip_passes": ("gone",),
     }
     second.set_theme("light")
