@@ -140,6 +140,16 @@ def causal_decoder(m):
 
 
 @graph
+def weights_masked_after_the_softmax(m):
+    """Masks every key of the first query, whose weights are NaN until the same mask clears them."""
+    scores, values = m.tensor("n", "n"), m.tensor("n", 3)
+    keys = m.positions(scores, 1)
+    hidden = m.Less(m.Add(m.Unsqueeze(keys, [1]), keys), m.size(scores, 1))
+    weights = m.Softmax(m.Where(hidden, np.float32(-np.inf), scores))
+    return m.MatMul(m.Where(hidden, np.float32(0), weights), values)
+
+
+@graph
 def convolutions(m):
     x = m.tensor("b", 3, "n")
     return (

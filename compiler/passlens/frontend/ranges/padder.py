@@ -318,7 +318,7 @@ def _is_repeated(node: Node, axis: int) -> bool:
 
 
 def _is_softmax_of_rows(node: Node, values: SizeValues) -> bool:
-    """Returns whether the node holds the weights of a softmax over its last axis, perhaps with some set to 0.
+    """Returns whether the node holds the weights of a softmax over its last axis, perhaps with some rows set to 0.
 
     They are 0 beyond the length, unless their whole row is NaN. Leaving them as they are lets attention be fused.
     """
@@ -326,8 +326,18 @@ def _is_softmax_of_rows(node: Node, values: SizeValues) -> bool:
         keeps_rows = isinstance(node.op, views.Reshape) and node.shape[-1:] == node.inputs[0].shape[-1:]
         if keeps_rows or (isinstance(node.op, ops.Cast) and (node.dtype.is_half or node.dtype is DType.F32)):
             (node,) = node.inputs
-        elif ops.is_fn(node, Fn.WHERE) and values.is_zero(node.inputs[1]):
+        elif ops.is_fn(node, Fn.WHERE) and values.is_zero(node.inputs[1]) and _selects_whole_rows(node):
             node = node.inputs[2]
         else:
             return False
     return node.op.axes == (node.rank - 1,)
+
+
+def _selects_whole_rows(where: Node) -> bool:
+    """Returns whether a selection among a softmax's weights treats each row's padding as it treats the rest of the row.
+
+    A mask of single weights does not. It can clear a row of NaN within the length, and leave the NaN beyond it.
+    """
+    condition, _, weights = where.inputs
+    is_nan_guard = ops.is_fn(condition, Fn.ISNAN) and condition.inputs[0] is weights
+    return is_nan_guard or _is_repeated(condition, where.rank - 1)
