@@ -11,6 +11,7 @@ from passlens.compilers.torch.output_code import Call
 from passlens.errors import TargetError
 from passlens.options import Options
 from passlens.profile import file
+from passlens.profile.advice import advise
 from passlens.profile.analysis import passes
 from passlens.profile.analysis.layers import NO_LAYER, layer_tree
 from passlens.profile.record import Export, ModelInfo, Run, Verdict
@@ -18,6 +19,18 @@ from passlens.profile.record.capabilities import TORCH
 from passlens.profile.record.frames import Frame, GraphBreak
 from passlens.profile.record.model_graph import GraphNode, ModelGraph
 from passlens.profile.text import frame_notes, side_by_side
+from passlens_app import resources
+
+
+def test_the_shipped_example_has_both_compilers_by_layer():
+    runs = file.load(next(path for path in resources.examples() if "torch" in path.name)).runs
+    by_name = {(run.engine, run.mode): run for run in runs}
+    assert by_name.keys() == {(engine, mode) for engine in ("passlens", "torch") for mode in ("eager", "balanced")}
+    for run in runs:
+        assert (run.verification.status, run.workload) == (Verdict.PASSED, runs[0].workload)
+        assert layer_tree(run).by_path["encoder", "layer.5", "output", "dense"].time_us > 0
+    actions = advise(by_name["torch", "balanced"], runs).actions
+    assert {"tool_cuda_graph", "tool_regional"} <= {action.kind for action in actions}
 
 
 def test_a_sweep_has_both_compilers_on_the_same_inputs_and_layers(command, torch_models, tmp_path, monkeypatch):

@@ -39,12 +39,14 @@ COMPILE_SPANS = {
     "clean_up": "Closes caches and ends background work.",
 }
 
-# These follow the compile, whichever compiler made the program.
+# These come before the compile of a PyTorch model.
 EXPORT_SPANS = {
     "loading in PyTorch": "Imports PyTorch, and downloads or reads the model.",
     "export to ONNX": "Traces the model and converts it, once for all runs of a command or a window.",
     "checking the export": "Compares the export with PyTorch's own results, at several sizes.",
 }
+
+# These follow the compile, whichever compiler made the program.
 MEASURE_SPANS = {
     "stop_builders": "Stops processes that would disturb timing.",
     "first_inference": "Prepares inputs and runs the model once.",
