@@ -33,6 +33,14 @@ def test_the_shipped_example_has_both_compilers_by_layer():
     assert {"tool_cuda_graph", "tool_regional"} <= {action.kind for action in actions}
 
 
+def test_a_comparison_does_not_count_inductors_tuned_kernels_as_all_its_kernels(command):
+    path = next(path for path in resources.examples() if "torch" in path.name)
+    _, out, _ = command("diff", path, path, "--base-run", "torch/balanced", "--run", "passlens/balanced")
+    assert "Tuning problems 6 10" in " ".join(out.split())
+    _, out, _ = command("diff", path, path, "--base-run", "passlens/eager", "--run", "passlens/balanced")
+    assert "Distinct kernels 10 10" in " ".join(out.split())
+
+
 def test_a_sweep_has_both_compilers_on_the_same_inputs_and_layers(command, torch_models, tmp_path, monkeypatch):
     # Inductor would spend most of the compile on probing the C++ compiler and precompiling a header.
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")

@@ -71,9 +71,8 @@ def _candidates(run: Run) -> Tile:
 
 
 def distinct_kernels(run: Run) -> str:
-    """Counts the tuning problems in words. Another compiler's problems need not become kernels."""
-    noun = "distinct kernel" if run.capabilities.problems_are_kernels else "tuning problem"
-    return units.counted(kernels.tuned_problem_count(run), noun)
+    """Counts the tuning problems in words."""
+    return units.counted(kernels.tuned_problem_count(run), facts.problem_noun(run))
 
 
 def one_line(run: Run) -> str:

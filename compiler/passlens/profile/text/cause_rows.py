@@ -10,6 +10,7 @@ from passlens.profile.analysis.matching import problem_pairs, tuned
 from passlens.profile.diff.causes import Cause, Kind, Unexplained, built, busy_builders, count, failed
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.record import Run
+from passlens.profile.text import facts
 
 _SMALL_SHARE = 0.01
 # The title of a cause that lengthens the compile, and of one that shortens it.
@@ -82,7 +83,8 @@ def _detail(kind: Kind, base: Run, new: Run) -> str:
         case Kind.PROBLEMS:
             pairs = list(problem_pairs(base, new))
             added, gone = (sum(pair[side] is None for pair in pairs) for side in (0, 1))
-            return f"{both(lambda run: len(tuned(run)), 'distinct kernels')}: {added} new, {gone} gone"
+            counts = both(lambda run: len(tuned(run)), f"{facts.problem_noun(base, new)}s")
+            return f"{counts}: {added} new, {gone} gone"
         case Kind.CACHE:
             return both(lambda run: f"{run.cache}, builders reused" if run.builders_reused else run.cache)
         case Kind.PARALLELISM:

@@ -101,7 +101,7 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
         old, now = ("unknown" if value is None else f"{value:,}" for value in (before, after))
         return name, old, now, change
 
-    whole = comparison.whole_command
+    whole, problems = comparison.whole_command, f"{facts.problem_noun(*runs).capitalize()}s"
     return [
         times(
             "Whole command" if whole else "Compile time",
@@ -109,7 +109,7 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
             comparison.compile_time,
         ),
         times("Latency", [run.latency_us and run.latency_us / 1e6 for run in runs], comparison.latency),
-        counts("Distinct kernels", *(len(matching.tuned(run)) if counts_candidates(run) else None for run in runs)),
+        counts(problems, *(len(matching.tuned(run)) if counts_candidates(run) else None for run in runs)),
         counts("Candidates built", *(count(run, built) if counts_candidates(run) else None for run in runs)),
         counts("Skipped configs", *map(_skipped, runs)),
     ]

@@ -260,3 +260,8 @@ def ceiling_share(roof: Ceilings, kernel: RooflinePoint) -> str:
         bound, reason = "memory", "which does not apply to data that stays in a cache"
     text = f"{units.percent(share)} of the {bound} ceiling"
     return f"{text}, {reason}" if share > 1 else text
+
+
+def problem_noun(*runs: Run) -> str:
+    """Returns the word for what these runs tuned. Another compiler's problems need not be its kernels."""
+    return "distinct kernel" if all(run.capabilities.problems_are_kernels for run in runs) else "tuning problem"
