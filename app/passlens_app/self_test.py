@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from passlens.measure.checks import Checks
 from passlens.options import Mode, Options, Precision
 from passlens.profile.record import Outcome, Profile, Run
 from passlens.runtime.targets import Target, find_target
+from passlens.system import temporary
 from passlens_app.jobs.job import Job
 from passlens_app.terminal.progress import run_jobs
 
@@ -70,9 +70,9 @@ def self_test(target_name: str) -> SelfTest:
     if target.compile_only:
         raise TargetError(f"This machine has no {target.arch.name} device to test. `passlens doctor` lists its own.")
     results = []
-    with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
+    with temporary.folder() as folder:
         for case in _cases(target):
-            _write_model(path := Path(folder, "self-test.onnx"), case.kernels)
+            _write_model(path := folder / "self-test.onnx", case.kernels)
             options = Options(target.name, case.mode, case.precision, pins=case.pins)
             profile = Profile()
             run_jobs([Job(str(path), options, Checks(time_reference=False))], profile)

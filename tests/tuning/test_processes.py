@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 
 import numpy as np
 import onnx
@@ -23,6 +22,7 @@ from passlens.profile.record import Outcome
 from passlens.system import processes
 from passlens.tuning import builder_pool
 from tests.support.graphs import Model
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 
@@ -78,13 +78,6 @@ def test_a_child_is_refused_its_parents_device_and_leaves_it_working():
     with passlens.compile(m.proto(m.Relu(x := m.input(4, 4))), "interpreter", "eager", jobs=1) as program:
         assert "opened before the process forked" in in_a_forked_child(lambda: program.run(m.feeds))
         np.testing.assert_array_equal(*program.run(m.feeds).values(), np.maximum(m.feeds[x], 0))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 STALLED_SAVE = """

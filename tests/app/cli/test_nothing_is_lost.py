@@ -23,6 +23,7 @@ from passlens_app import cli
 from passlens_app.jobs import runner
 from passlens_app.terminal import progress
 from tests.support.paths import RELEASE_0_1_0
+from tests.support.waiting import wait_until
 
 FINISHED, FAILED = RunEnded(RunState.FINISHED), RunEnded(RunState.FAILED, "It does not fit.")
 
@@ -170,6 +171,17 @@ def test_a_terminated_sweep_keeps_its_finished_run_and_leaves_nothing_else():
     assert (sweep.returncode, states(errors.split()[-1])) == (143, ["finished", "cancelled"]), errors
     assert not any(worker.is_running() for worker in workers)
     assert list(Path("temporary").iterdir()) == []
+
+
+def test_a_doctor_that_is_killed_while_it_asks_another_python_leaves_nothing(tmp_path):
+    """The window kills its doctor when it closes."""
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\nexec cat 3>&1 > /dev/null\n")
+    python.chmod(0o755)
+    with subprocess.Popen([sys.executable, "-m", "passlens_app", "doctor", "--compiler-path", python]) as doctor:
+        wait_until((tmp_path / "asked").exists)
+        assert list(Path("temporary").iterdir())
+        doctor.kill()
+    wait_until(lambda: not list(Path("temporary").iterdir()))
 
 
 def test_a_closed_pipe_leaves_the_verdict_alone_and_an_output_that_fails_is_named():

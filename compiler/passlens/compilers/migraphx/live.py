@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import tempfile
 import time
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from passlens.profile.events import ProblemFound, RunUpdated
 from passlens.profile.record import MAIN_LANE, Problem, Run, RunState, Span, Stage, Verdict, Verification
 from passlens.profile.record.capabilities import MIGRAPHX
 from passlens.profile.recorder import Recorder
+from passlens.system import temporary
 
 _TRACING = {TIME_PASSES: "1", TRACE: "2"}
 _LOG_LEVEL = "MIGRAPHX_LOG_LEVEL"  # can hide the compile time, the skips and the verdict
@@ -44,8 +44,8 @@ class MIGraphX:
         recorder.progress("finding MIGraphX")
         driver = Driver(self._path)
         options = preparation.applicable(options, "MIGraphX", ["jobs"], _PRECISIONS, recorder)
-        with tempfile.TemporaryDirectory() as folder:
-            _Session(driver, options, recorder, Path(folder)).run(model, checks)
+        with temporary.folder() as folder:
+            _Session(driver, options, recorder, folder).run(model, checks)
 
 
 class _Session:

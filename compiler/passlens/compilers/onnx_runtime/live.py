@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +33,7 @@ from passlens.profile.record import MEASURE_LANE, Stage, Verdict
 from passlens.profile.record.capabilities import ONNX_RUNTIME
 from passlens.profile.recorder import Recorder
 from passlens.profile.text import units
+from passlens.system import temporary
 from passlens.system.processes import usable_cores
 from passlens.verify.example import make_example
 
@@ -74,8 +74,7 @@ class OnnxRuntime:
 
     @contextlib.contextmanager
     def _started(self, precision: Precision = Precision.NATIVE) -> Iterator[tuple[SessionProcess, Path]]:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
+        with temporary.folder() as folder:
             environment = traits_of(self._provider).environment(precision, folder)
             with contextlib.closing(SessionProcess(self._python, folder, environment)) as process:
                 yield process, folder
