@@ -112,15 +112,17 @@ def test_a_profile_gives_a_report(installed, sweep, suffix, start):
 
 
 def test_the_window_opens(installed, sweep, display):
-    command = installed.command("passlens", "window", "sweep.passlens", DISPLAY=display)
+    # Only the window is killed. Ending the namespace would be a power cut, which leaves temporary files behind.
+    # The window's helper processes inherit descriptor 3, so `cat` waits for them.
+    script = "{ passlens window sweep.passlens 3>&1 & read -r line; kill -KILL $!; } | cat"
+    command = installed.command("sh", "-c", script, DISPLAY=display)
     search = ["env", f"DISPLAY={display}", "xdotool", "search", "--onlyvisible", "--name", "sweep.*Passlens"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as window:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as window:
         end, shown = time.monotonic() + 60, False
-        while not shown and window.poll() is None and time.monotonic() < end:
+        while not shown and time.monotonic() < end:
             time.sleep(1)
             shown = subprocess.run(search, capture_output=True).returncode == 0
-        window.kill()
-        printed = window.stderr.read()
+        printed = window.communicate("\n", timeout=120)[1]
     assert shown and "Traceback" not in printed, printed
 
 
