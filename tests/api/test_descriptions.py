@@ -11,7 +11,7 @@ import passlens
 from passlens.descriptions.configs import CPU_FAMILIES, GPU_FAMILIES
 from passlens.descriptions.outcomes import OUTCOMES, SKIP_KINDS
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES, REQUIRED_PASSES
-from passlens.descriptions.spans import BUILD_STEPS, COMPILE_SPANS, EXPORT_SPANS, MEASURE_SPANS, describe_span
+from passlens.descriptions.spans import BUILD_STEPS, COMPILE_SPANS, MEASURE_SPANS, describe_span
 from passlens.descriptions.torch_phases import describe_phase
 from passlens.options import Options
 from passlens.passes import pipeline
@@ -84,7 +84,7 @@ def test_the_examples_hold_only_described_names():
         if run.frames:
             assert all(describe_phase(x.name) for x in run.spans if x.parent is None and x.lane == MAIN_LANE)
             continue
-        assert undescribed_spans(run) <= {*EXPORT_SPANS, *(each.name for each in run.problems)}
+        assert not {name for name in undescribed_spans(run) if name not in {each.name for each in run.problems}}
         for problem, candidate in run.candidates():
             assert candidate.stages.keys() <= BUILD_STEPS.keys()
             assert set(re.findall(r"(\w+)=", candidate.config)) <= GPU_FAMILIES[problem.family].keys()

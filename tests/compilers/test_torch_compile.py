@@ -21,9 +21,11 @@ from passlens.profile.record.model_graph import GraphNode, ModelGraph
 from passlens.profile.text import frame_notes, side_by_side
 from passlens_app import resources
 
+EXAMPLE = next(path for path in resources.examples() if "torch" in path.name)
+
 
 def test_the_shipped_example_has_both_compilers_by_layer():
-    runs = file.load(next(path for path in resources.examples() if "torch" in path.name)).runs
+    runs = file.load(EXAMPLE).runs
     by_name = {(run.engine, run.mode): run for run in runs}
     assert by_name.keys() == {(engine, mode) for engine in ("passlens", "torch") for mode in ("eager", "balanced")}
     for run in runs:
@@ -34,10 +36,9 @@ def test_the_shipped_example_has_both_compilers_by_layer():
 
 
 def test_a_comparison_does_not_count_inductors_tuned_kernels_as_all_its_kernels(command):
-    path = next(path for path in resources.examples() if "torch" in path.name)
-    _, out, _ = command("diff", path, path, "--base-run", "torch/balanced", "--run", "passlens/balanced")
+    _, out, _ = command("diff", EXAMPLE, EXAMPLE, "--base-run", "torch/balanced", "--run", "passlens/balanced")
     assert "Tuning problems 6 10" in " ".join(out.split())
-    _, out, _ = command("diff", path, path, "--base-run", "passlens/eager", "--run", "passlens/balanced")
+    _, out, _ = command("diff", EXAMPLE, EXAMPLE, "--base-run", "passlens/eager", "--run", "passlens/balanced")
     assert "Distinct kernels 10 10" in " ".join(out.split())
 
 

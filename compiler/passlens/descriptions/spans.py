@@ -90,7 +90,7 @@ BUILD_STEP_TITLES = {
     "clang": "C compiler",
 }
 
-_SPANS = PASSES | COMPILE_SPANS | MEASURE_SPANS
+_SPANS = PASSES | COMPILE_SPANS | EXPORT_SPANS | MEASURE_SPANS
 _PATTERNS = [name for name in _SPANS if "*" in name]
 
 

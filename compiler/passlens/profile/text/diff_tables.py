@@ -101,7 +101,8 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
         old, now = ("unknown" if value is None else f"{value:,}" for value in (before, after))
         return name, old, now, change
 
-    whole, problems = comparison.whole_command, f"{facts.problem_noun(*runs).capitalize()}s"
+    whole = comparison.whole_command
+    problems = f"{facts.problem_noun(*runs).capitalize()}s"
     return [
         times(
             "Whole command" if whole else "Compile time",

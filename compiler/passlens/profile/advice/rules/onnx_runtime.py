@@ -84,7 +84,7 @@ def _leave_the_cpu(run: Run) -> Iterator[Action]:
 def _optimise_fully(run: Run) -> Iterator[Action]:
     if run.mode != "max":
         level = (run.compiler.setting or "").partition(",")[0]
-        why = Finding(f"This session ran at {level}, below ONNX Runtime's default level.")
+        why = Finding(f"ONNX Runtime ran at {level}, below its default level.")
         effects = [effect_on(run, Metric.LATENCY), effect_on(run, Metric.COMPILE)]
         how = "Leave SessionOptions.graph_optimization_level at ORT_ENABLE_ALL."
         weight = 0.3 if run.mode == "eager" else 0.1
