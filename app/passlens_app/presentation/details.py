@@ -18,6 +18,7 @@ from passlens_app.presentation.configs import explained_fields, full_outcome
 from passlens_app.presentation.kernels import launches_text
 from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.machine_code import build_entries
 from passlens_app.presentation.meanings import field_meanings, span_meaning
 from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
@@ -170,6 +171,7 @@ def _candidate_entries(candidate: Candidate, fields: _Entries) -> _Entries:
             "Shared memory" if candidate.registers else "Scratch",
             candidate.shared_bytes and units.size(candidate.shared_bytes),
         ),
+        *build_entries(candidate),
         ("Build time", ", ".join(stages)),
     ]
 

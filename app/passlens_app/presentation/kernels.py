@@ -33,6 +33,7 @@ from passlens_app.presentation.figures import (
     time_unit,
 )
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.machine_code import BUILD_COLUMNS
 from passlens_app.presentation.meanings import field_meanings
 from passlens_app.presentation.passes import WORKER_TIME, build_by_problem
 from passlens_app.presentation.selection import Selection
@@ -141,6 +142,7 @@ CANDIDATES = (
         tip=lambda tried: _trial_text(tried.candidate) or "",
         meaning="The change in the whole model's latency with this config in place of the winner.",
     ),
+    *BUILD_COLUMNS,
 )
 
 

@@ -27,6 +27,7 @@ from passlens_app.presentation.kernels import (
     tuning_gains,
 )
 from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
+from passlens_app.presentation.machine_code import MACHINE_CODE, MACHINE_CODE_TITLE, winners_and_eager_picks
 from passlens_app.presentation.meanings import field_listing
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.segments import HOST_NODES, SEGMENTS, host_nodes, segment_rows, segment_times
@@ -207,6 +208,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
         "layers": Listing("Layers", LAYER_LIST, layer_list(run)),
         "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),
+        "machine-code": _printed(Listing(MACHINE_CODE_TITLE, MACHINE_CODE, winners_and_eager_picks(run))),
         "variants": _printed(_listing("Variants of the model", VARIANTS, variant_rows(run))),
         "candidates": _listing("Candidates", [skips.SKIPS[0], *CANDIDATES], built),
         "skipped": _listing("Skipped configs", skips.SKIPS, skips.skip_rows(run)),

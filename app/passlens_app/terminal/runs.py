@@ -14,11 +14,14 @@ from passlens.profile.analysis.layers import layer_tree
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.record import Origin, Run, RunState, Verdict
 from passlens.profile.text import facts, units
+from passlens_app.presentation.configs import CandidateItem
 from passlens_app.presentation.figures import Bars
 from passlens_app.presentation.headline import distinct_kernels
 from passlens_app.presentation.kernels import launches_cell
+from passlens_app.presentation.machine_code import MACHINE_CODE, MACHINE_CODE_TITLE, winners_and_eager_picks
 from passlens_app.presentation.passes import build_by_stage
 from passlens_app.presentation.sizes import SIZE_COLUMNS, SIZES_TITLE
+from passlens_app.presentation.tables import Column, Listing
 from passlens_app.presentation.variants import VARIANTS
 from passlens_app.terminal.frames import frames_table, phases_table
 from passlens_app.terminal.segments import segments_table
@@ -46,8 +49,10 @@ def print_tables(out: Console, run: Run, everything: bool) -> None:
         out.print(_building(stages))
     if run.problems:
         out.print(_kernels(run, everything))
+    if built := winners_and_eager_picks(run):
+        out.print(_machine_code(built, everything))
     if run.variants:
-        out.print(_variants(run))
+        out.print(_of_columns("Variants of the model", VARIANTS, run.variants))
     if kernels.skipped(run):
         out.print(_every_skip(run) if everything else _skips(run))
 
@@ -125,16 +130,20 @@ def _shares(parts: Sequence[tuple[str, float]]) -> str:
 
 
 def sizes_table(run: Run) -> Table:
-    result = table(SIZES_TITLE, *(f">{each.title}" if each.show else each.title for each in SIZE_COLUMNS))
-    for size in run.by_size:
-        add_row(result, *(column.text(size) for column in SIZE_COLUMNS))
-    return result
+    return _of_columns(SIZES_TITLE, SIZE_COLUMNS, run.by_size)
 
 
-def _variants(run: Run) -> Table:
-    result = table("Variants of the model", *(f">{each.title}" if each.show else each.title for each in VARIANTS))
-    for variant in run.variants:
-        add_row(result, *(column.text(variant) for column in VARIANTS))
+def _machine_code(built: Sequence[CandidateItem], everything: bool) -> Table:
+    """Returns the table of the costliest kernels' winners, or of all winners and eager picks."""
+    shown = built if everything else [each for each in built if each.candidate.selected][:_KERNEL_ROWS]
+    columns = Listing(MACHINE_CODE_TITLE, MACHINE_CODE, shown).used_columns(shown)
+    return _of_columns(MACHINE_CODE_TITLE, [each for each in columns if everything or each.title != "Candidate"], shown)
+
+
+def _of_columns(title: str, columns: Sequence[Column], items: Sequence[object]) -> Table:
+    result = table(title, *(f">{each.title}" if each.show else each.title for each in columns))
+    for item in items:
+        add_row(result, *(column.text(item) for column in columns))
     return result
 
 

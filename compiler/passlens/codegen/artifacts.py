@@ -14,6 +14,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.cache_folder import CacheFolder
 from passlens.errors import Error
 from passlens.ir.dtypes import DType
+from passlens.profile.machine_code import MainLoop, Occupancy
 from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary, TensorMap
 
@@ -112,11 +113,19 @@ class Executable(Struct, frozen=True):
     main: int = 0  # the number of the main kernel's step, as opposed to a zero-fill or a tail
 
 
+class Analysis(Struct, frozen=True):
+    """What a GPU kernel's machine code tells about it."""
+
+    occupancy: Occupancy | None
+    main_loop: MainLoop
+
+
 class BuildLog(Struct):
     """The stage times and intermediate texts that a build leaves for the profile, whether it succeeds or not."""
 
     stages: dict[str, float] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)  # source, mlir, assembly
+    analysis: Analysis | None = None
 
     @property
     def all_cached(self) -> bool:
@@ -125,6 +134,7 @@ class BuildLog(Struct):
 
     def add(self, other: BuildLog) -> None:
         self.texts.update(other.texts)
+        self.analysis = other.analysis or self.analysis
         for name, seconds in other.stages.items():
             self.stages[name] = round(self.stages.get(name, 0.0) + seconds, 6)
 

@@ -6,14 +6,16 @@ import dataclasses
 import json
 from collections.abc import Callable
 
+import msgspec
 from msgspec.structs import asdict
 
-from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import Analysis, BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import EntryKind, key_of
 from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary
 
 ToolChain = Callable[[Source, BuildOptions, BuildLog], Binary]
+_ENTRY_VERSION = 2
 
 
 class NotCached(Exception):
@@ -39,7 +41,7 @@ def _key(source: Source, options: BuildOptions, cache: BinaryCache) -> str:
     """Hashes all that the tool chain reads. The grid and the config are left out, so one zero-fill serves all sizes."""
     text = asdict(source) | {"grid": 0, "packings": {}}
     arch = dataclasses.replace(options.arch, units=0)
-    return key_of(text, vars(arch), options.opt_level, options.small_buffers, cache.tools)
+    return key_of(_ENTRY_VERSION, text, vars(arch), options.opt_level, options.small_buffers, cache.tools)
 
 
 def _compile_and_keep(
@@ -57,8 +59,10 @@ def _compile_and_keep(
         raise
     finally:
         log.texts.update(own.texts)
+        log.analysis = own.analysis
     launch = {name: value for name, value in vars(binary).items() if name not in ("code", "arguments", "grid")}
-    header = json.dumps({"launch": launch, "texts": own.texts}, default=vars).encode()
+    analysis = msgspec.to_builtins(own.analysis)
+    header = json.dumps({"launch": launch, "texts": own.texts, "analysis": analysis}, default=vars).encode()
     cache.folder.write(EntryKind.BINARIES, key, header + b"\n" + binary.code)
     return binary
 
@@ -69,6 +73,7 @@ def _restored(entry: bytes, source: Source, log: BuildLog) -> Binary:
     if "limit" in header:
         raise BuildFailure.over_limit(SkipKind(header.get("obstacle") or SkipKind.RESOURCE_LIMIT), header["limit"])
     log.texts.update(header["texts"])
+    log.analysis = header["analysis"] and msgspec.convert(header["analysis"], Analysis, str_keys=True)
     launch = header["launch"]
     # The tool chain chose only a tensor map's box and swizzle. The rest comes from the source.
     launch["maps"] = tuple(

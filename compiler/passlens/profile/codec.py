@@ -46,4 +46,4 @@ def _plain(numpy_scalar: Any) -> Any:
 
 def decode(schema: type[T], data: Any) -> T:
     """Builds a `schema` from JSON data. Unknown keys are ignored, and missing keys take their defaults."""
-    return msgspec.convert(data, schema)
+    return msgspec.convert(data, schema, str_keys=True)

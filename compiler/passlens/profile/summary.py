@@ -148,8 +148,13 @@ def _problem(problem: Problem) -> dict[str, Any]:
 
 def _candidate(candidate: Candidate) -> dict[str, Any]:
     names = "config outcome skip_kind reason compile_s benchmark_s time_us selected heuristic"
-    resources = "grid block cluster registers shared_bytes spill_bytes"
-    return {**_fields(candidate, f"{names} {resources}"), "noise_us": candidate.timing and candidate.timing.noise}
+    resources = "grid block cluster registers shared_bytes spill_bytes occupancy waves"
+    loop = candidate.main_loop
+    return {
+        **_fields(candidate, f"{names} {resources}"),
+        "noise_us": candidate.timing and candidate.timing.noise,
+        "main_loop": loop and _fields(loop, "is_loop instructions spills mix global_loads shared_loads"),
+    }
 
 
 def _milliseconds(timing: Timing | None) -> dict[str, float | None]:

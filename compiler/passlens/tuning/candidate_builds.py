@@ -14,6 +14,7 @@ from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Exe
 from passlens.codegen.binary_cache import NotCached
 from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.description import Attention, Elements, Load, Matmul, Reduction
+from passlens.kernels.occupancy import waves
 from passlens.options import Mode
 from passlens.platforms.candidate import build as build_candidate
 from passlens.platforms.candidate import compile_all, compile_source, write
@@ -176,6 +177,10 @@ def _record(
     candidate.grid, candidate.block, candidate.cluster = binary.grid, binary.block, binary.cluster
     candidate.registers, candidate.spill_bytes = binary.registers, binary.spill_bytes
     candidate.shared_bytes = binary.shared_bytes
+    if analysis := log.analysis:
+        candidate.occupancy, candidate.main_loop = analysis.occupancy, analysis.main_loop
+    if candidate.occupancy and binary.grid:
+        candidate.waves = waves(binary.grid * binary.cluster, candidate.occupancy, candidates.context.target.arch)
     candidates.add(Built(candidate, result, log.texts))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from triton._C.libtriton import llvm
 
 from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
+from passlens.codegen.machine_code import amdgcn
 from passlens.codegen.triton.toolchain import Lowering, PointerAttribute, number_in_report
 from passlens.runtime.binary import Binary
 
@@ -31,6 +32,8 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     assembly = log.texts["assembly"] = lowering.run("amdgcn")
     registers = number_in_report(r"\.vgpr_count:\s+(\d+)", assembly)  # accumulation registers included
     spill_bytes = number_in_report(r"\.private_segment_fixed_size:\s+(\d+)", assembly)
+    scalar_registers = number_in_report(r"\.sgpr_count:\s+(\d+)", assembly)
+    log.analysis = lowering.analysis(amdgcn.read(assembly), registers, scalar_registers)
     return lowering.binary(lowering.run("hsaco"), registers, spill_bytes)
 
 

@@ -12,6 +12,7 @@ from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
+from passlens.codegen.machine_code import sass
 from passlens.codegen.triton.eviction import with_eviction_hints
 from passlens.codegen.triton.toolchain import Lowering, number_in_report
 from passlens.errors import TargetError
@@ -46,9 +47,10 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     log.texts["assembly"] = ptx = with_eviction_hints(ptx, source)
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
-    return lowering.binary(
-        code, number_in_report(r"Used (\d+) registers", report), number_in_report(r"(\d+) bytes spill stores", report)
-    )
+    registers = number_in_report(r"Used (\d+) registers", report)
+    static_shared_bytes = number_in_report(r"(\d+) bytes smem", report)
+    log.analysis = lowering.analysis(sass.read(code, source.name, capability), registers, None, static_shared_bytes)
+    return lowering.binary(code, registers, number_in_report(r"(\d+) bytes spill stores", report))
 
 
 def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog) -> Lowering:

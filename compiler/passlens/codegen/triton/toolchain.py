@@ -20,8 +20,10 @@ from triton.compiler.compiler import ASTSource, make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 
 from passlens.architecture import Architecture, shared_memory_excess
-from passlens.codegen.artifacts import BuildFailure, BuildLog, Source
+from passlens.codegen.artifacts import Analysis, BuildFailure, BuildLog, Source
+from passlens.codegen.machine_code.loops import Instruction, main_loop
 from passlens.codegen.triton.module import gluon_map_type, load_function, map_type, pointer_type
+from passlens.kernels.occupancy import Usage, occupancy
 from passlens.profile.outcomes import SkipKind
 from passlens.runtime.binary import Binary
 
@@ -102,6 +104,23 @@ class Lowering:
             raise BuildFailure.over_limit(SkipKind.SHARED_MEMORY, "needs " + shared_memory_excess(needed, limit))
         return str(self._module)
 
+    @property
+    def warps(self) -> int:
+        """The warps of a block, including any that warp specialisation adds."""
+        return int(self.metadata.get("num_warps", self._source.warps))
+
+    def analysis(
+        self,
+        code: Sequence[Instruction],
+        registers: int | None,
+        scalar_registers: int | None = None,
+        static_shared_bytes: int | None = None,
+    ) -> Analysis:
+        """Returns the finished kernel's occupancy and main loop, given its code and the assembler's report."""
+        shared = self.metadata["shared"] + (static_shared_bytes or 0)
+        usage = Usage(self.warps, registers or 0, shared, scalar_registers or 0, self.metadata.get("tmem_size") or 0)
+        return Analysis(occupancy(usage, self._arch) if registers is not None else None, main_loop(code))
+
     def binary(self, code: bytes, registers: int | None, spill_bytes: int | None) -> Binary:
         """Returns the finished code together with the launch settings that Triton chose."""
         source, metadata = self._source, self.metadata
@@ -110,7 +129,7 @@ class Lowering:
             code,
             tuple(source.arguments.values()),
             source.grid,
-            block=metadata.get("num_warps", source.warps) * self._arch.lanes,
+            block=self.warps * self._arch.lanes,
             cluster=source.cluster,
             shared_bytes=metadata["shared"],
             overlaps_launch=self._arch.has_dependent_launch,

@@ -1,5 +1,6 @@
 """The schema of a profile. None always means "not measured". All times of a run are seconds on one clock."""
 
+from passlens.profile.machine_code import InstructionKind, MainLoop, Occupancy, OccupancyLimit, Waves
 from passlens.profile.outcomes import Outcome, SkipKind, SkipReason
 from passlens.profile.record.attempts import Attempt, Effect, Metric
 from passlens.profile.record.capabilities import Capabilities, usual_capabilities
@@ -55,9 +56,13 @@ __all__ = [
     "Hardware",
     "InputSource",
     "InputSummary",
+    "InstructionKind",
     "Launch",
+    "MainLoop",
     "Metric",
     "ModelInfo",
+    "Occupancy",
+    "OccupancyLimit",
     "Origin",
     "Outcome",
     "OutputCheck",
@@ -80,5 +85,6 @@ __all__ = [
     "Variant",
     "Verdict",
     "Verification",
+    "Waves",
     "usual_capabilities",
 ]

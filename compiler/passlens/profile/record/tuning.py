@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from passlens.profile.machine_code import MainLoop, Occupancy, Waves
 from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.profile.record.figures import Amount, Count, Timing
 
@@ -62,6 +63,10 @@ class Candidate:
     trial: Trial | None = None
     # Set if balanced mode tries it: its place in the quick-tune list from 1, or 0 if the heuristic proposes it.
     quick_place: Count | None = None
+    # What the build of its main kernel tells, on a GPU.
+    occupancy: Occupancy | None = None
+    waves: Waves | None = None
+    main_loop: MainLoop | None = None
 
     @property
     def skip_kind(self) -> SkipKind | None:
