@@ -26,7 +26,7 @@ _UNUSED_OF_PYTHON = [
 _UNUSED_OF_PACKAGES = [
     *("pip", "pip-*", "setuptools*", "wheel", "wheel-*", "pkg_resources", "_distutils_hack", "distutils-*"),
     *("triton/_C/libproton.so", "triton/instrumentation", "triton/backends/*/include"),
-    *("triton/backends/nvidia/lib/cupti", "triton/backends/nvidia/bin/cuobjdump"),
+    *("triton/backends/nvidia/lib/cupti/*[!2]", "triton/backends/nvidia/bin/cuobjdump"),  # but libcupti.so.12 stays
     *("ziglang/lib/libc*", "ziglang/lib/libtsan", "ziglang/lib/libunwind", "ziglang/lib/docs"),
     *("PySide6/Qt/qml", "PySide6/Qt/translations", "PySide6/Qt/metatypes", "PySide6/Qt/libexec"),
     *(f"PySide6/{name}" for name in ("assistant", "designer", "linguist", "lrelease", "lupdate", "qml*", "svgtoqml")),

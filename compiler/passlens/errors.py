@@ -69,6 +69,10 @@ class CompilerError(Error):
     """Another compiler cannot be found or run, or has failed."""
 
 
+class CountersError(Error):
+    """Nsight Compute is missing, or could not read the counters."""
+
+
 class ProgramFileError(Error):
     """A saved program cannot be read."""
 

@@ -19,6 +19,7 @@ from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile.advice.commands import command_of
 from passlens.profile.record import Attempt, Compiler, Run, usual_capabilities
+from passlens.profile.record.counters import NO_COUNTERS
 from passlens.profile.recorder import new_run
 from passlens.pytorch.options import TorchOptions
 from passlens.pytorch.source import TorchSource
@@ -122,6 +123,8 @@ class Job(Declared):
         if self.compiler != choice.PASSLENS:
             run.compiler = Compiler(choice.family(self.compiler))
             run.capabilities = usual_capabilities(run.compiler.name)
+            if self.checks.counters:
+                run.warnings.append(f"{NO_COUNTERS} Only Passlens's own kernels can have them.")
         return run
 
     def command(self) -> str:

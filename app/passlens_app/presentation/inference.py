@@ -8,7 +8,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from passlens.profile.analysis.attribution import Use, Work, work_of
 from passlens.profile.analysis.layers import Hosted, Layer
 from passlens.profile.analysis.repeated_blocks import costliest_layers
+from passlens.profile.analysis.traced_replay import TracedReplay, traced_replay
 from passlens.profile.record import Run
+from passlens.profile.record.inference import TIMESTAMPS
 from passlens.profile.record.model_graph import ModulePath
 from passlens.profile.text import facts, units
 from passlens.profile.text.segment_notes import why
@@ -28,17 +30,19 @@ _KINDS = {
 }
 _ATTENTION = Swatch("attention", colours.PINK)
 _HOST = Swatch("on the host", colours.VIOLET)
+_GAP = Swatch("gap", colours.RED)
 _TITLE = "Inference timeline"
 
 
 def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
-    layers = Layers.of(run)
+    """Returns one inference as the device traced it, or else composed from the launches' separate times."""
+    layers, traced = Layers.of(run), traced_replay(run)
     tree = layers.tree
     if not tree.root.whole_us:
         return Timeline(_TITLE, notice=facts.why_untimed(run))
     first = len(tree.trunk.path)
     deepest = min(first + levels, max(map(len, tree.graph.modules), default=0))
-    parts = list(_parts(layers))
+    parts = list(_parts(layers, traced))
     rows = [_modules(layers, parts, depth, is_top=depth == first) for depth in range(first, deepest)]
     tracks = [
         Track(f"level {number}", blocks, "layers" if number == 1 else "")
@@ -48,15 +52,41 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     if not tree.has_modules and tree.graph.nodes:
         tracks = [Track("nodes", _modules(layers, parts, 0, is_top=True), "nodes")]
     launches = list(_launches(run, layers))
-    used = {block.swatch for block in launches}
-    return Timeline(
-        _TITLE,
-        "launch times, laid end to end",
-        [*tracks, Track("kernels", launches, "kernels")],
-        tree.root.whole_us / 1e6,
-        [*([_MODULE] if tracks else []), *(each for each in (*_KINDS.values(), _ATTENTION, _HOST) if each in used)],
-        caption="Launches are timed separately and laid end to end. In a real inference they may overlap.",
+    kernel_tracks = _traced_tracks(launches, traced) if traced else [Track("kernels", launches, "kernels")]
+    used = {block.swatch for track in kernel_tracks for block in track.blocks}
+    kinds = [each for each in (*_KINDS.values(), _ATTENTION, _HOST, _GAP) if each in used]
+    meanings, tracks = [_MODULE, *kinds] if tracks else kinds, [*tracks, *kernel_tracks]
+    if traced:
+        title, axis = f"{_TITLE}, measured: {_gaps_and_overlaps(traced)}", "device time in a traced replay"
+        return Timeline(title, axis, tracks, traced.length_us / 1e6, meanings, caption=_traced_caption(run, traced))
+    caption = "The timeline is composed: launches are timed separately and laid end to end, with no gap or overlap."
+    if reason := run.unknown.get(TIMESTAMPS):
+        caption += f" The device's timestamps could not be read: {reason}."
+    axis = "launch times, laid end to end"
+    return Timeline(f"{_TITLE}, composed", axis, tracks, tree.root.whole_us / 1e6, meanings, caption=caption)
+
+
+def _gaps_and_overlaps(traced: TracedReplay) -> str:
+    overlapped = units.counted(traced.overlapped, "overlapped launch", "overlapped launches")
+    return f"{units.microseconds(traced.gaps_us)} of gaps, {overlapped}" if traced.gaps else f"no gaps, {overlapped}"
+
+
+def _traced_caption(run: Run, traced: TracedReplay) -> str:
+    return (
+        "Each launch's start and end are the device's own timestamps in one graph replay. A launch that starts early "
+        "(programmatic dependent launch) spends part of its time waiting for the one before it. The traced replay took "
+        f"{units.microseconds(traced.length_us)}; untraced, an inference takes {units.microseconds(run.latency_us)}."
     )
+
+
+def _traced_tracks(launches: Sequence[Block], traced: TracedReplay) -> list[Track]:
+    """Moves the launches to their timestamps. One that overlaps an earlier launch goes in a further row."""
+    rows: dict[int, list[Block]] = collections.defaultdict(list)
+    for block, (start, end), lane in zip(launches, traced.launches, traced.lanes, strict=True):
+        rows[lane].append(block._replace(start=start / 1e6, end=end / 1e6))
+    tracks = [Track("overlapped" if lane else "kernels", blocks, "kernels") for lane, blocks in rows.items()]
+    gaps = [Block(None, "gap", start / 1e6, end / 1e6, _GAP, "No kernel is running.") for start, end in traced.gaps]
+    return [*tracks, Track("gaps", gaps, "gaps", thin=True)] if gaps else tracks
 
 
 def highlighted_keys(layers: Layers, selection: Selection) -> list[Hashable]:
@@ -91,13 +121,20 @@ def _steps(layers: Layers) -> list[int | Hosted]:
     return [*steps, *waiting]
 
 
-def _parts(layers: Layers) -> Iterator[tuple[Layer, float]]:
-    """Yields layers and their microseconds in execution order. A shared launch is divided among its layers."""
+def _parts(layers: Layers, traced: TracedReplay | None) -> Iterator[tuple[Layer, float]]:
+    """Yields layers and their microseconds in execution order. A shared launch is divided among its layers.
+
+    In a traced replay, a kernel's layers have the time from the end of the previous kernel to its own end.
+    """
     tree = layers.tree
+    times: Sequence[float | None] = tree.use_times
+    if traced:
+        done_at = traced.done_at
+        times = [done_at[use.launches.stop] - done_at[use.launches.start] for use in tree.uses]
     for step in _steps(layers):
         if isinstance(step, Hosted):
             yield step.layer, step.segment.time_us or 0.0
-        elif time := tree.use_times[step]:
+        elif time := times[step]:
             use = tree.uses[step]
             for owner, share in zip(tree.owners(use), use.shares.values() or [1.0], strict=True):
                 yield owner, time * share

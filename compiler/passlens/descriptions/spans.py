@@ -61,6 +61,8 @@ MEASURE_SPANS = {
     "compare": "Compares the outputs with the reference.",
     "other_sizes": "Verifies and times several sizes in the ranges.",
     "time_onnx_runtime": "Times ONNX Runtime on the CPU, for comparison.",
+    "trace_replay": "Takes the device's timestamps of each launch in a graph replay.",
+    "read_counters": "Reads hardware counters with Nsight Compute.",
     "measure_ceilings": "Measures peak FLOP/s and bandwidth for the roofline.",
 }
 

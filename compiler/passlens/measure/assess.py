@@ -45,8 +45,11 @@ def assess(
     given: Mapping[str, Array],
     recorder: Recorder,
     timed: bool = True,
-) -> None:
-    """Times and then verifies the model. The steps run one at a time, so that none disturbs another."""
+) -> Mapping[str, Array]:
+    """Times and then verifies the model, and returns the inputs that it was timed on.
+
+    The steps run one at a time, so that none disturbs another.
+    """
     if isinstance(runnable, RangedProgram) and runnable.unpadded:
         runnable = runnable.unpadded
     with _step(recorder, "first_inference", "preparing the inputs"):
@@ -70,6 +73,7 @@ def assess(
     recorder.emit(RunUpdated(verification=verification))
     if timed and checks.time_reference and verification.reference == ONNX_RUNTIME:
         _time_reference(example, options, recorder)
+    return example.inputs
 
 
 @contextlib.contextmanager

@@ -1,9 +1,10 @@
-"""Measures the roofline's ceilings with a large matmul and a large copy, both compiled by Passlens."""
+"""Measures the roofline's ceilings with a large matmul, a large copy and tiny kernels, all compiled by Passlens."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import statistics
 from collections import Counter
 
 import numpy as np
@@ -26,6 +27,7 @@ from passlens.tuning import shared_processes
 _CPU_SIZES, _GPU_SIZES = (768, 1 << 25), (4096, 1 << 26)
 # The middle matmul reads and writes tensors in the low precision that they have inside a model.
 _MATMULS = 3
+_TINY, _TINY_FLOATS = [f"tiny{number}" for number in range(5)], 32
 _SAMPLES = 7
 _PRECISIONS: dict[str | None, Precision] = {operands: precision for precision, operands in OPERANDS.items()}
 
@@ -45,27 +47,36 @@ def record_ceilings(program: Program, options: Options, recorder: Recorder) -> N
         recorder.warn(f"The device's ceilings were not measured: {error}")
         return
     hardware = dataclasses.replace(
-        run.hardware, peak_flops=found.flops, peak_bytes_per_s=found.bytes_per_s, peak_operands=found.operands
+        run.hardware,
+        peak_flops=found.flops,
+        peak_bytes_per_s=found.bytes_per_s,
+        peak_operands=found.operands,
+        launch_us=found.launch_us,
     )
     recorder.emit(RunUpdated(hardware=hardware))
 
 
 def measure_ceilings(options: Options) -> Ceilings:
-    """Returns the device's peak floating-point operations per second, and its bytes read and written per second."""
+    """Returns the device's peak FLOP/s, its bytes read and written per second, and its shortest launch."""
     side, floats = _CPU_SIZES if options.target == "cpu" else _GPU_SIZES
     floats = max(floats, find_target(options.target, options.threads).arch.infinity_cache_bytes)  # of four bytes each
     matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
     recorder = Recorder(options)
     with contextlib.closing(compile_model(_model(matrix, floats), options, recorder)) as program:
         shared_processes.stop()
-        program.run({"x": matrix, "source": np.ones(floats, np.float32)})
+        tiny = {name: np.ones(_TINY_FLOATS, np.float32) for name in _TINY}
+        program.run({"x": matrix, "source": np.ones(floats, np.float32), **tiny})
         samples = program.time_launches(_SAMPLES)
     seconds: dict[str, float] = {}  # by ONNX node
+    tiny_us = []
     for launch, times in zip(recorder.run.launches, samples, strict=True):
+        if set(launch.onnx_nodes) & set(_TINY):
+            tiny_us.append(statistics.median(times))
         for node in launch.onnx_nodes:
             seconds[node] = seconds.get(node, 0.0) + min(times) / 1e6
     matmul = min(seconds[f"matmul{number}"] for number in range(_MATMULS))
-    return Ceilings(2 * side**3 / matmul, 2 * 4 * floats / seconds["copy"], OPERANDS[options.precision].value)
+    operands, launch_us = OPERANDS[options.precision].value, round(statistics.median(tiny_us), 3)
+    return Ceilings(2 * side**3 / matmul, 2 * 4 * floats / seconds["copy"], operands, launch_us)
 
 
 def _precision(run: Run, options: Options) -> Precision:
@@ -78,7 +89,7 @@ def _precision(run: Run, options: Options) -> Precision:
 
 
 def _model(matrix: np.ndarray, floats: int) -> onnx.ModelProto:
-    """Builds a model with one large copy and a chain of square matmuls."""
+    """Builds a model with one large copy, a chain of square matmuls, and several tiny copies."""
     nodes, value = [helper.make_node("Neg", ["source"], ["copied"], "copy")], "x"
     for number in range(_MATMULS):
         nodes.append(helper.make_node("MatMul", [value, "w"], [f"p{number}"], f"matmul{number}"))
@@ -90,6 +101,10 @@ def _model(matrix: np.ndarray, floats: int) -> onnx.ModelProto:
         ]
         for square, flat in (("x", "source"), (value, "copied"))
     )
+    for name in _TINY:
+        nodes.append(helper.make_node("Neg", [name], [f"{name}_copied"], name))
+        inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [_TINY_FLOATS]))
+        outputs.append(helper.make_tensor_value_info(f"{name}_copied", onnx.TensorProto.FLOAT, [_TINY_FLOATS]))
     weights = numpy_helper.from_array(matrix * np.float32((2 / len(matrix)) ** 0.5), "w")
     graph = helper.make_graph(nodes, "ceilings", inputs, outputs, [weights])
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])

@@ -50,9 +50,17 @@ class Checks(Declared):
         common=True,
         help="Neither verify nor time the model. Tuning still times its candidates.",
     )
+    counters: bool = option(
+        "--counters",
+        kinds.Switch(),
+        False,
+        title="Counters",
+        group=Group.CHECKS,
+        help="After the timing, read each kernel's hardware counters with Nsight Compute (NVIDIA only).",
+    )
     time_reference: bool = True  # also measure what a whole sweep shares: the reference's latency, the ceilings
     shared_answers: str | None = None  # a file in which runs leave the reference's outputs for later ones
 
 
 # The flags of the commands that always verify.
-VERIFYING_FLAGS = {name: flag for name, flag in flags_of(Checks).items() if name != "compile_only"}
+VERIFYING_FLAGS = {name: flag for name, flag in flags_of(Checks).items() if name not in ("compile_only", "counters")}

@@ -14,6 +14,7 @@ from passlens.measure.cpu_load import LoadWatch
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Stage, Verification
+from passlens.profile.record.counters import NO_COUNTERS
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import find_target
 from passlens.tuning import shared_processes
@@ -21,6 +22,7 @@ from passlens.tuning import shared_processes
 if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelSource
     from passlens.ir.types import Array
+    from passlens.runtime.program import Program
 
 
 def profile_model(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:
@@ -50,11 +52,25 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
         if target.compile_only:
             unverified = Verification(message=f"this machine has no {target.arch.name} device")
             recorder.emit(RunUpdated(verification=unverified))
+        if checks.counters and (target.compile_only or checks.compile_only or not recorder.run.on_nvidia):
+            recorder.warn(f"{NO_COUNTERS} They need a model that runs on an NVIDIA GPU.")
         if target.compile_only or checks.compile_only:
             finish_hashing(program, recorder)
             return
-        assess(model, program, options, checks, given, recorder, target.timed)
+        inputs = assess(model, program, options, checks, given, recorder, target.timed)
+        if recorder.run.on_nvidia:
+            _look_inside(program, inputs, checks, recorder)
         if checks.time_reference:
             from passlens.measure.ceilings import record_ceilings
 
             record_ceilings(program, options, recorder)
+
+
+def _look_inside(program: Program, inputs: Mapping[str, Array], checks: Checks, recorder: Recorder) -> None:
+    """Adds the timestamps and the counters of NVIDIA's tools, once the model has been timed without them."""
+    from passlens.measure.counters import record_counters
+    from passlens.measure.timestamps import record_timestamps
+
+    record_timestamps(program, inputs, recorder)
+    if checks.counters:
+        record_counters(program, inputs, recorder)

@@ -19,6 +19,7 @@ class Ceilings:
     flops: float  # per second
     bytes_per_s: float
     operands: str | None = None  # the operand type of the matmul that gave `flops`
+    launch_us: float | None = None  # the time of a kernel that does next to nothing
 
     @property
     def ridge(self) -> float:
@@ -58,7 +59,7 @@ def ceilings(run: Run, runs: Sequence[Run]) -> Ceilings | None:
     for other in (run, *runs):
         found = other.hardware
         if found and found.peak_flops and found.peak_bytes_per_s and _setting(other) == _setting(run):
-            return Ceilings(found.peak_flops, found.peak_bytes_per_s, found.peak_operands)
+            return Ceilings(found.peak_flops, found.peak_bytes_per_s, found.peak_operands, found.launch_us)
     return None
 
 

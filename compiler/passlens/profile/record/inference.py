@@ -6,7 +6,10 @@ import dataclasses
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from passlens.profile.record.counters import Counters
 from passlens.profile.record.figures import Amount, Count
+
+TIMESTAMPS = "device timestamps"  # the entry of `Run.unknown` that says why a run on NVIDIA has none
 
 
 @dataclass
@@ -19,6 +22,10 @@ class Launch:
     time_us: Amount | None = None
     provider: str | None = None  # the execution provider that ran a node of ONNX Runtime
     anchors: list[str] = field(default_factory=list)  # the nodes that do the main work, if the compiler says
+    # On the device's own clock, from the start of one traced replay. Tracing slows it, so `time_us` is the figure.
+    start_us: Amount | None = None
+    end_us: Amount | None = None
+    counters: Counters | None = None
 
 
 class Engine(StrEnum):

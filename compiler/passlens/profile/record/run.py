@@ -144,6 +144,10 @@ class Run:
         return self.target == "cpu"
 
     @property
+    def on_nvidia(self) -> bool:
+        return self.target.startswith("cuda:")
+
+    @property
     def precision(self) -> str | None:
         return self.options.get("precision")
 

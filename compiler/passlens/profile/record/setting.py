@@ -119,6 +119,7 @@ class Hardware:
     peak_flops: Amount | None = None
     peak_bytes_per_s: Amount | None = None
     peak_operands: str | None = None  # the operand type of that matmul
+    launch_us: Amount | None = None  # the time of a kernel that does next to nothing
 
 
 @dataclass(frozen=True)

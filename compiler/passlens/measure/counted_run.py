@@ -1,0 +1,27 @@
+"""The program that Nsight Compute profiles: it loads a saved program, and runs it on saved inputs."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from pathlib import Path
+
+from passlens.errors import Error
+from passlens.runtime.saved.reader import load
+
+PROGRAM, INPUTS = "program.plx", "inputs.pickle"
+INFERENCES = 2  # the last is counted, and finds the caches as the one before it left them
+
+
+def run(folder: Path) -> None:
+    inputs = pickle.loads((folder / INPUTS).read_bytes())
+    with load(folder / PROGRAM) as program:
+        for _ in range(INFERENCES):
+            program.run(inputs)
+
+
+if __name__ == "__main__":
+    try:
+        run(Path(sys.argv[1]))
+    except Error as error:
+        sys.exit(str(error))

@@ -1,0 +1,72 @@
+"""`--counters`: Nsight Compute's output, its refusals, and a whole run against the stand-ins."""
+
+import json
+import sys
+
+import pytest
+
+from passlens.errors import CountersError
+from passlens.measure import ncu
+from passlens.profile import file
+from passlens.profile.record import MEASURE_LANE, RunState
+from passlens.profile.record.inference import TIMESTAMPS
+from tests.support.stand_ins.harness import STAND_INS, scenario_environment
+
+REFUSED = "ERR_NVGPUCTRPERM - The user does not have permission to access NVIDIA GPU Performance Counters"
+
+
+@pytest.fixture
+def profiled(cuda_driver_folder, passlens_command, small_model, tmp_path):
+    """Profiles a model with --counters on the stand-in GPU, whose kernels compute nothing."""
+    (tool := tmp_path / "ncu").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{STAND_INS / "ncu.py"}" "$@"\n')
+    tool.chmod(0o755)
+
+    def profile(**variables):
+        own = {"LD_LIBRARY_PATH": cuda_driver_folder, "PASSLENS_NCU": tool} | variables
+        environment = scenario_environment(cuda_driver_folder, tmp_path, **own)
+        flags = "--target", "cuda", "--mode", "eager", "--dim-param", "rows=5", "--cache", environment["KERNELS"]
+        done = passlens_command("profile", small_model, *flags, "--counters", "-o", tmp_path / "p", env=environment)
+        (run,) = file.load(next(tmp_path.glob("p*"))).runs
+        assert run.state is RunState.FINISHED, done.stderr
+        return run
+
+    return profile
+
+
+def test_counters_are_read_after_the_timing(profiled):
+    run = profiled()
+    assert [launch.counters.dram_bytes for launch in run.launches] == [1 << 20] * 2
+    steps = {span.name: span for span in run.spans if span.lane == MEASURE_LANE}
+    assert max(span.end for name, span in steps.items() if name.startswith("time_")) <= steps["trace_replay"].start
+    assert steps["trace_replay"].end <= steps["read_counters"].start
+    assert "cupti" in run.unknown[TIMESTAMPS].lower()  # the real CUPTI cannot trace the stand-in
+
+
+def test_a_refused_permission_gets_the_remedy_and_costs_nothing_else(profiled):
+    run = profiled(STAND_IN_REFUSAL=REFUSED)
+    assert any("NVreg_RestrictProfilingToAdminUsers=0" in warning for warning in run.warnings)
+    assert run.latency_us and all(x.time_us is not None and not x.counters for x in run.launches)
+
+
+def test_a_missing_tool_gets_the_remedy(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("PASSLENS_NCU", raising=False)
+    monkeypatch.setattr(ncu, "_PLACES", ())
+    with pytest.raises(CountersError, match=r"not installed.*PASSLENS_NCU"):
+        ncu.find()
+    monkeypatch.setenv("PASSLENS_NCU", str(tmp_path / "none"))
+    with pytest.raises(CountersError, match="cannot be run"):
+        ncu.find()
+
+
+def test_another_target_only_gets_a_warning(command, small_model):
+    flags = "--target", "cpu", "--compile-only", "--mode", "eager", "--dim-param", "rows=5", "--counters", "--json"
+    status, out, _ = command("profile", small_model, *flags)
+    assert status == 0
+    assert any("NVIDIA GPU" in warning for warning in json.loads(out)["runs"][0]["warnings"])
+
+
+def test_metrics_that_a_gpu_lacks_are_not_asked_for():
+    hopper, orin, blackwell = (set(ncu.metrics(capability)) for capability in (90, 87, 120))
+    assert {name.split("__")[0] for name in hopper - orin if "gmma" not in name} == {"dram"}
+    assert sorted(name.split("stalled_")[1].split("_per")[0] for name in hopper - blackwell) == ["gmma", "imc_miss"]
