@@ -13,6 +13,7 @@ from passlens.profile.record import (
     Capabilities,
     Compiler,
     Disturbance,
+    Generation,
     Hardware,
     InputSummary,
     Launch,
@@ -72,6 +73,7 @@ class RunUpdated:
     tracing_s: float | None = None
     ranges: RangeInfo | None = None
     by_size: list[SizeResult] | None = None
+    generation: Generation | None = None
     spans: list[Span] | None = None  # replaces all the run's spans
 
 

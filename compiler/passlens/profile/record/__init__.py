@@ -5,6 +5,7 @@ from passlens.profile.outcomes import Outcome, SkipKind, SkipReason
 from passlens.profile.record.attempts import Attempt, Effect, Metric
 from passlens.profile.record.capabilities import Capabilities, usual_capabilities
 from passlens.profile.record.figures import FASTEST_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
+from passlens.profile.record.generation import Generation, ProblemWork, StepTime
 from passlens.profile.record.inference import Engine, Launch, Segment
 from passlens.profile.record.ranges import RangeInfo, SizeResult
 from passlens.profile.record.run import Profile, Run, RunState
@@ -53,6 +54,7 @@ __all__ = [
     "Effect",
     "Engine",
     "Export",
+    "Generation",
     "Hardware",
     "InputSource",
     "InputSummary",
@@ -67,6 +69,7 @@ __all__ = [
     "Outcome",
     "OutputCheck",
     "Problem",
+    "ProblemWork",
     "Profile",
     "RangeInfo",
     "Ratio",
@@ -79,6 +82,7 @@ __all__ = [
     "SkipReason",
     "Span",
     "Stage",
+    "StepTime",
     "TensorInfo",
     "Timing",
     "Trial",

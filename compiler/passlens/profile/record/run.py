@@ -13,6 +13,7 @@ from passlens.profile.record.attempts import Attempt
 from passlens.profile.record.capabilities import PASSLENS, Capabilities
 from passlens.profile.record.figures import Amount, Count, Disturbance, Timing
 from passlens.profile.record.frames import Frame
+from passlens.profile.record.generation import Generation
 from passlens.profile.record.inference import Launch, Segment
 from passlens.profile.record.model_graph import ModelGraph
 from passlens.profile.record.ranges import RangeInfo, SizeResult
@@ -84,6 +85,7 @@ class Run:
     compile_only: bool = False  # the user asked for neither verifying nor timing
     ranges: RangeInfo | None = None  # set if it was compiled for ranges of sizes; `shapes` is then one of those sizes
     by_size: list[SizeResult] = field(default_factory=list)
+    generation: Generation | None = None  # set if it has a KV cache; an inference is then one step
 
     @property
     def identity(self) -> str:
@@ -119,12 +121,14 @@ class Run:
         sha256 = self.model.sha256 if self.model else None
         batch, until = self.options.get("batch"), self.options.get("until")
         ranges = {name: size for name, size in (self.options.get("dim_params") or {}).items() if ".." in str(size)}
-        return Workload(self.model_name, sha256, self.shapes, batch, until, self.input_values, ranges)
+        tokens = self.generation.tokens if self.generation else {}
+        return Workload(self.model_name, sha256, self.shapes, batch, until, self.input_values, ranges, tokens)
 
     @property
     def device_bytes(self) -> int | None:
-        """The device memory that the program allocates: its weights, and one arena for all other tensors."""
-        return None if self.arena_bytes is None else self.arena_bytes + (self.weight_bytes or 0)
+        """The device memory that the program allocates: its weights, one arena, and one sequence's KV cache."""
+        cache_bytes = self.generation.cache_bytes if self.generation else 0
+        return None if self.arena_bytes is None else self.arena_bytes + (self.weight_bytes or 0) + cache_bytes
 
     @property
     def variants_ratio(self) -> float | None:

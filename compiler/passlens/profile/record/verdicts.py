@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from passlens.profile.record.figures import Ratio
+from passlens.profile.record.figures import Count, Ratio
 
 
 class Verdict(StrEnum):
@@ -48,6 +48,7 @@ class Verification:
     divergence: Divergence | None = None
     empty: bool = False  # the check was tried, and compared nothing
     of_parts: bool = False  # the errors cover only kernels or segments, as in some profiles of formats 1 and 2
+    steps: Count | None = None  # with a KV cache: the steps that were followed; each output's error is its largest
 
     @property
     def error(self) -> float | None:

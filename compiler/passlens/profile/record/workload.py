@@ -17,13 +17,15 @@ class Workload:
     until: str | None = None  # the node or tensor at which the model was cut
     values: dict[str, list[int | float]] = field(default_factory=dict)  # typed, by input; they can change the work
     ranges: dict[str, str] = field(default_factory=dict)  # by dimension, such as "1..512"; `shapes` is one size in them
+    tokens: dict[str, int] = field(default_factory=dict)  # those of the KV cache, the prompt and the generated text
 
     @property
     def key(self) -> tuple[object, ...]:
         """A value that is equal for equal workloads. A renamed model is still the same model."""
         shapes = sorted((name, tuple(sizes)) for name, sizes in (self.shapes or {}).items())
         values = tuple(sorted((name, tuple(numbers)) for name, numbers in self.values.items()))
-        return self.sha256 or self.model, self.batch, self.until, values, *shapes, *sorted(self.ranges.items())
+        sizes = *shapes, *sorted(self.ranges.items()), *self.tokens.items()
+        return self.sha256 or self.model, self.batch, self.until, values, *sizes
 
     def differences(self, other: Workload) -> list[str]:
         """Returns the known differences, each in the form "this against that"."""
@@ -39,6 +41,11 @@ class Workload:
             found.append(f"batch {self.batch} against {other.batch}")
         if self.until != other.until:
             found.append(f"up to {self.until or 'its end'} against up to {other.until or 'its end'}")
+        if bool(self.tokens) != bool(other.tokens):
+            found.append(" against ".join("generation" if x.tokens else "one inference" for x in (self, other)))
+        for name, count in self.tokens.items():
+            if other.tokens.get(name, count) != count:
+                found.append(f"{name} {count} against {other.tokens[name]}")
         theirs = other.shapes or {}
         for name, sizes in (self.shapes or {}).items():
             if theirs.get(name, sizes) != sizes:
