@@ -61,7 +61,7 @@ def run(model: str, **options: object) -> Run:
 @functools.cache
 def fastest_first(model: str, family: str) -> list[str]:
     """Returns the configs that max mode measures for the model's one problem of this family."""
-    (problem,) = (each for each in run(model, mode="max").problems if each.family == family)
+    (problem,) = (each for each in run(model, mode="max", exhaustive=True).problems if each.family == family)
     return [candidate.config for candidate in kernels.ranked_candidates(problem) if candidate.time_us]
 
 

@@ -62,7 +62,7 @@ class Precision(StrEnum):
 MODES = {
     Mode.EAGER.value: "Builds one config for each kernel, and times none.",
     Mode.BALANCED.value: "Times a few configs for each kernel.",
-    Mode.MAX.value: "Times all configs, and variants of the model.",
+    Mode.MAX.value: "Searches all configs, and tries variants of the model.",
 }
 
 
@@ -90,7 +90,7 @@ class Options(Declared):
         group=Group.COMPILE_TIME,
         common=True,
         metavar="MODE",
-        help="How long to tune: eager (not at all), balanced (a few configs for each kernel), max (all configs), "
+        help="How long to tune: eager (not at all), balanced (a few configs for each kernel), max (a search of all), "
         "or 0-100 (default: balanced; with --tuning-budget, max).",
         always_written=True,
     )
@@ -243,6 +243,14 @@ class Options(Declared):
         metavar="NAME",
         help="Run a pass that only max mode would try, such as fold_norms.",
         glossary={"": EXTRA_PASSES},
+    )
+    exhaustive: bool = option(
+        "--exhaustive",
+        kinds.Switch(),
+        False,
+        title="Exhaustive",
+        group=Group.EXPERIMENTS,
+        help="In max mode on a GPU, also try the configs that the search expects no gain from.",
     )
 
     @classmethod

@@ -47,6 +47,7 @@ OUTCOMES = {
     Outcome.LAUNCH_ERROR: PINK,
     Outcome.WRONG_RESULT: RED,
     Outcome.OVER_BUDGET: BLUE,
+    Outcome.UNPROMISING: VIOLET,
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from passlens.descriptions.passes import PASSES, REQUIRED_PASSES
 from passlens.profile.advice import figure, results, wording
 from passlens.profile.analysis import kernels
-from passlens.profile.record import Candidate, Metric, Outcome, Problem, Run, RunState, Variant, Verdict
+from passlens.profile.record import Candidate, Metric, Problem, Run, RunState, Variant, Verdict
 from passlens_app.presentation.configs import short_config
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
@@ -50,7 +50,7 @@ def _use_config(run: Run, problem: Problem, candidate: Candidate) -> Experiment:
     refusal = _other_compiler(run)
     if candidate.selected:
         refusal = refusal or "the run already uses it"
-    elif candidate.outcome.skipped and candidate.outcome is not Outcome.OVER_BUDGET:
+    elif candidate.outcome.skipped and not candidate.outcome.left_out:
         refusal = refusal or f"it was skipped: {candidate.skip_kind}"
     pins = {each.id: each.winner.config for each in run.problems if each.winner} | {problem.id: candidate.config}
     text = f"Use {short_config(candidate.config)} for {kernels.problem_labels(run)[problem.id]}"

@@ -14,6 +14,7 @@ OUTCOMES = {
     "launch_error": "It was built, but failed on the device.",
     "wrong_result": "It ran, but its output was wrong.",
     "over_budget": "The tuning budget ran out before its turn.",
+    "unpromising": "It was not built, since the times of similar configs left too little to gain.",
 }
 
 # The keys are the values of `SkipKind`.
@@ -38,4 +39,5 @@ SKIP_KINDS = {
     "launch error": OUTCOMES["launch_error"],
     "wrong result": OUTCOMES["wrong_result"],
     "over the tuning budget": OUTCOMES["over_budget"],
+    "too little to gain": OUTCOMES["unpromising"],
 }

@@ -147,11 +147,13 @@ def _tune(tuner: Tuner, options: Options, services: Services, device_setup: Devi
             device_setup.start()
             tuner.read_caches()
     with recorder.span("compile_kernels", Stage.BUILD):
-        tuner.build(budget is not None, services.while_waiting, device_setup.start)
+        tuner.build(budget is not None or tuner.stops_early, services.while_waiting, device_setup.start)
         for work in services.background:
             work.result()
         if budget is not None:
             device_setup.loader()  # wait, so that the budget is not spent while converters use the device
+        elif tuner.stops_early:
+            tuner.search()
     if tuner.is_decided:
         return
     if budget is not None:

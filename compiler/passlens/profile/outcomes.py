@@ -19,11 +19,17 @@ class Outcome(StrEnum):
     LAUNCH_ERROR = "launch_error"
     WRONG_RESULT = "wrong_result"
     OVER_BUDGET = "over_budget"
+    UNPROMISING = "unpromising"
 
     @property
     def skipped(self) -> bool:
         """Whether the candidate was ruled out, and so cannot win."""
         return self not in _KEPT
+
+    @property
+    def left_out(self) -> bool:
+        """Whether a search ended before the candidate's turn. Nothing is known against it, and runs differ in these."""
+        return self in (Outcome.OVER_BUDGET, Outcome.UNPROMISING)
 
 
 _KEPT = (Outcome.MEASURED, Outcome.UNMEASURED, Outcome.CACHED)
@@ -53,6 +59,7 @@ class SkipKind(StrEnum):
     LAUNCH_ERROR = "launch error"
     WRONG_RESULT = "wrong result"
     OVER_BUDGET = "over the tuning budget"
+    UNPROMISING = "too little to gain"
 
 
 class SkipReason(NamedTuple):

@@ -128,12 +128,14 @@ class Resources:
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.allocated_bytes = 0
         self._releases = contextlib.ExitStack()
         self._handles: dict[tuple[str, bytes], int] = {}
 
     def allocate(self, size: int) -> int:
         address = self.device.allocate(size)
         self._releases.callback(self.device.free, address)
+        self.allocated_bytes += size
         return address
 
     def put(self, array: Array) -> int:
@@ -161,5 +163,6 @@ class Resources:
         self._releases.callback(release)
 
     def release(self) -> None:
+        self.allocated_bytes = 0
         self._handles.clear()
         self._releases.close()

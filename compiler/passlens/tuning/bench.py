@@ -84,7 +84,7 @@ class Bench:
             raise RunFailure(Outcome.LAUNCH_ERROR, str(error).rstrip(".")) from None
 
     def release(self) -> None:
-        """Frees the last problem's device memory."""
+        """Frees the problems' device memory."""
         with self._lock, contextlib.suppress(ProcessLost, DeviceError):
             if self._service and self._service.alive:
                 self._service.call("release")

@@ -41,23 +41,29 @@ def _noise(dtype: DType) -> Array:
 
 
 class BenchServer:
-    """The methods that `Bench` calls in the device process. It holds one problem at a time."""
+    """The methods that `Bench` calls in the device process. They apply to the problem that was prepared last."""
 
     def __init__(self) -> None:
         self._device: Device | None = None
         self._problem: _Problem | None = None
+        self._kept: dict[int, _Problem] = {}  # by key, the least recently used first
 
     def open(self, target: str, threads: int | None) -> None:
         self._device = back_end_of(find_target(target, threads).arch).open_device()
 
-    def prepare(self, kernel: Kernel, fused: ops.Fused, operands: Sequence[TensorType], weight_bytes: int) -> None:
+    def prepare(
+        self, kernel: Kernel, fused: ops.Fused, operands: Sequence[TensorType], weight_bytes: int, key: int, room: int
+    ) -> None:
+        """Turns to a problem. Earlier ones keep up to `room` bytes of buffers, since a search comes back to them."""
         assert self._device
-        self.release()
-        self._problem = _Problem(self._device, kernel, fused, operands, weight_bytes)
+        problem = self._kept.pop(key, None) or _Problem(self._device, kernel, fused, operands, weight_bytes)
+        while sum(each.resources.allocated_bytes for each in self._kept.values()) > room:
+            self._kept.pop(next(iter(self._kept))).resources.release()
+        self._problem = self._kept[key] = problem
 
     def release(self) -> None:
-        if self._problem:
-            self._problem.resources.release()
+        while self._kept:
+            self._kept.popitem()[1].resources.release()
         self._problem = None
 
     def time(self, executables: Mapping[str, Executable], rounds: int, samples: int) -> dict[str, list[list[float]]]:

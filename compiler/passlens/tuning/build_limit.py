@@ -35,7 +35,7 @@ class BuildLimit:
     def restrict(self, problem: KernelProblem, plan: Plan) -> Plan:
         """Returns the plan without the configs that are over the limit.
 
-        Max mode still builds every config. There, only the plan's list of what balanced mode would try is shortened.
+        Max mode still searches every config. There, only the plan's list of what balanced mode would try is shortened.
         """
         if not self._applies or problem.kernel.family is not Anchor.MATMUL:
             return plan

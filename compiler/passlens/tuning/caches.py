@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from passlens.codegen.cache_folder import CacheFolder, EntryKind, key_of
-from passlens.options import Options
+from passlens.options import Mode, Options
 from passlens.runtime.targets import Target
 from passlens.system import temporary
 from passlens.system.atomic_write import with_home
@@ -97,8 +97,10 @@ class Caches:
         return self._tools
 
     def _key(self, problem_id: str, plan: Plan, target: Target, budget: float | None) -> str:
-        effort = self._options.mode, list(plan.configs), budget and float(budget)
-        return key_of(problem_id, _device(target), effort, self._options.opt_level, self._tools_key(target))
+        options = self._options
+        is_exhaustive = options.mode is Mode.MAX and options.exhaustive
+        effort = options.mode, is_exhaustive, list(plan.configs), budget and float(budget)
+        return key_of(problem_id, _device(target), effort, options.opt_level, self._tools_key(target))
 
     def _variant_key(self, graph_key: object, target: Target) -> str:
         return key_of("variant", graph_key, _device(target), self._options.opt_level, self._tools_key(target))

@@ -48,11 +48,13 @@ class CandidateTimer:
 
     @contextlib.contextmanager
     def _on_device(self) -> Iterator[None]:
-        problem = self._candidates.problem
+        problem, context, key = self._candidates.problem, self._candidates.context, self._candidates.serial
         operands = [operand.type for operand in problem.nodes[0].inputs]
         with (
             self._recorder.span(problem.name, Stage.BENCHMARK, BENCHMARK_LANE, problem=problem.id),
-            self._bench.working_on(problem.kernel, problem.fused, operands, self._candidates.context.weight_bytes),
+            self._bench.working_on(
+                problem.kernel, problem.fused, operands, context.weight_bytes, key, context.bench_room
+            ),
         ):
             yield
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from passlens.ir.graph import joined_origin
 from passlens.kernels import naming
 from passlens.kernels.counts import count
 from passlens.kernels.problems import KernelProblem
-from passlens.options import Options
+from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
 from passlens.profile.events import CandidateUpdated, ProblemFound
 from passlens.profile.record import Candidate, Outcome, Problem
@@ -23,6 +24,8 @@ from passlens.tuning.build_limit import BuildLimit
 from passlens.tuning.caches import Caches, Winner
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import Plan, plan
+
+_serials = itertools.count()
 
 
 class TuningContext(Struct, frozen=True):
@@ -35,6 +38,14 @@ class TuningContext(Struct, frozen=True):
     weight_bytes: int
     build_limit: BuildLimit
     layouts: WeightLayouts | None = None  # set if this compile is one of a model's several sizes
+
+    @property
+    def bench_room(self) -> int:
+        """The bytes of GPU memory in which the device process may keep the buffers of problems between their turns."""
+        is_search = self.options.mode is Mode.MAX or self.options.tuning_budget is not None
+        if not is_search or back_end_of(self.target.arch).shares_host_cores:
+            return 0
+        return max((self.target.hardware.memory_bytes or 0) - self.weight_bytes, 0) // 8
 
 
 class Built(Struct):
@@ -55,6 +66,7 @@ class Candidates:
 
     def __init__(self, problem: KernelProblem, context: TuningContext) -> None:
         self.problem, self.context, self.recorder = problem, context, context.recorder
+        self.serial = next(_serials)  # unlike the problem's id, it differs between compiles
         self.is_pinned = not context.options.pins.keys().isdisjoint([problem.id, problem.kernel.family])
         self.late_configs: list[str] = []  # PDL forms of the winner and the runners-up, added for trials
         self.used_cache = self.used_builder = False

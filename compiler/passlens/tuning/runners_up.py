@@ -26,7 +26,7 @@ def close_swaps(chosen: Chosen, mode: Mode) -> list[Chosen]:
     """
     eager = {candidates: built for candidates in chosen for built in candidates.timed() if built.candidate.heuristic}
     quick = {candidates: built for candidates in chosen if (built := _best_quick_config(candidates))}
-    programs = [eager, quick] if mode is Mode.MAX else [eager]
+    programs = [quick, eager] if mode is Mode.MAX else [eager]
     ranked = []
     for candidates in costliest(chosen):
         winner = chosen[candidates]

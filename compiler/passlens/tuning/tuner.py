@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
@@ -20,17 +21,18 @@ from passlens.runtime.device import Resources
 from passlens.runtime.loader import Loader
 from passlens.tuning import candidate_builds, runners_up, winners
 from passlens.tuning.bench import Bench
-from passlens.tuning.budget import Budget
 from passlens.tuning.builder_pool import BuilderPool
 from passlens.tuning.candidate_timer import CandidateTimer
 from passlens.tuning.candidates import Candidates, TuningContext
 from passlens.tuning.plan import check_pins, pinned_config
 from passlens.tuning.quick_tune_lists import read_list
+from passlens.tuning.search import Search
 from passlens.tuning.trials import Trials
 
 _DISPATCH_S = 0.25
 _GIL_SWITCH_S = 0.0002
-_TRIAL_SHARES = {Mode.BALANCED: 0.08, Mode.MAX: 0.25}  # a round of trials may add this share of the time so far
+_TRIAL_SHARES = {Mode.BALANCED: 0.08, Mode.MAX: 0.5}  # a round of trials may add this share of the time so far
+_TRIALS_IN_A_BUDGET = 0.1
 
 
 class Tuner:
@@ -52,6 +54,7 @@ class Tuner:
         self._problems = [Candidates(problem, context) for problem in problems]
         self._undecided = self._problems  # problems whose winner is not in the tuning cache
         self._benchmarks: dict[Candidates, Future[None]] = {}
+        self._budget_end: float | None = None
         self._device_thread = ThreadPoolExecutor(1)
 
     @property
@@ -137,9 +140,23 @@ class Tuner:
             done += len(candidates.plan.configs)
         self._conclude()
 
+    @property
+    def stops_early(self) -> bool:
+        """Whether the search leaves out unpromising configs. A CPU's speed drifts too much to tell which they are."""
+        options = self._context.options
+        is_timed_steadily = self._bench is not None and self._times_while_building
+        return options.mode is Mode.MAX and not options.exhaustive and is_timed_steadily
+
+    def search(self, seconds: float = math.inf) -> None:
+        """Builds further candidates and times them coarsely, the most promising first."""
+        search = Search(self._undecided, self._bench, self._recorder, seconds, self.stops_early)
+        search.run(self._builders, self._times_while_building)
+
     def spend(self, seconds: float) -> None:
         """Builds and times further candidates for at most this many seconds."""
-        Budget(seconds, self._undecided, self._bench, self._recorder).spend(self._builders, self._times_while_building)
+        self._budget_end = time.monotonic() + seconds
+        has_trials = self._bench is not None and self._times_while_building
+        self.search(seconds * (1 - _TRIALS_IN_A_BUDGET) if has_trials else seconds)
         if self._bench:
             for candidates in self._undecided:
                 winners.remember(candidates)
@@ -149,9 +166,10 @@ class Tuner:
         """Runs the trials, which time close runners-up against their winners inside the whole model."""
         assert self._bench
         mode, trials = self._context.options.mode, Trials(self._problems, linker, loader, self._bench)
-        seconds = _TRIAL_SHARES[mode] * self._recorder.now()
+        end = self._budget_end
+        seconds = _TRIAL_SHARES[mode] * self._recorder.now() if end is None else end - time.monotonic()
         trials.run(runners_up.close_swaps(trials.chosen, mode), seconds)
-        if mode is Mode.MAX and (configs := runners_up.pdl_configs(trials.chosen)):
+        if mode is Mode.MAX and end is None and (configs := runners_up.pdl_configs(trials.chosen)):
             self._add_late(configs, self._bench)
             trials.run(runners_up.pdl_swaps(trials.chosen, configs), seconds)
         self._bench.release()
@@ -176,12 +194,11 @@ class Tuner:
 
     @property
     def wants_trials(self) -> bool:
-        """Whether trials are worthwhile.
-
-        They are not run with a tuning budget, nor on the CPU, whose speed drifts by more than its candidates differ.
-        """
-        timed_all = self._bench is not None and bool(self._undecided) and self._context.options.tuning_budget is None
-        return timed_all and self._times_while_building and all(candidates.usable() for candidates in self._problems)
+        """Whether trials are worthwhile. They are not on the CPU, whose speed drifts by more than candidates differ."""
+        is_tuned = self._bench is not None and bool(self._undecided)
+        if self._budget_end is not None:  # a short budget may have left nothing to compare
+            is_tuned = any(len(candidates.timed()) > 1 for candidates in self._undecided)
+        return is_tuned and self._times_while_building and all(candidates.usable() for candidates in self._problems)
 
     def select(self, resources: Resources | None) -> dict[Node, Executable]:
         """Returns the winner's executable for each fused node. See `winners.select`."""

@@ -64,6 +64,37 @@ def max_mode_trials():
     }
 
 
+def searches():
+    """Returns the outcomes in max mode, with and without --exhaustive, if no gain is worth a further build."""
+    from passlens.tuning import search, tuner
+    from tests.support.graphs import Model
+
+    search._NEGLIGIBLE, tuner.Tuner.wants_trials = 10.0, False
+    m, found = Model(), {}
+    proto = m.proto(m.Relu(m.input(64, 512)))
+    for exhaustive in (False, True):
+        (run,) = passlens.compile(proto, "cuda", "max", exhaustive=exhaustive, cache=os.environ["KERNELS"]).profile.runs
+        found[str(exhaustive)] = sorted({candidate.outcome for _, candidate in run.candidates()} - {"pruned"})
+    return found
+
+
+def budget_trials():
+    """Returns how many trials follow a budget's search, in which each later config times faster."""
+    from passlens.tuning.bench import Bench
+    from tests.support.graphs import Model
+
+    call, times, m = Bench.call, {}, Model()
+
+    def with_falling_times(bench, method, *arguments):
+        answer = call(bench, method, *arguments)
+        return {x: [[times.setdefault(x, 50.0 - len(times))] * 3] * 5 for x in answer} if method == "time" else answer
+
+    Bench.call = with_falling_times
+    proto = m.proto(m.Relu(m.input(64, 512)))
+    (run,) = passlens.compile(proto, "cuda", "max", tuning_budget=100, cache=os.environ["KERNELS"]).profile.runs
+    return sum(candidate.trial is not None for _, candidate in run.candidates())
+
+
 def saved(path):
     program, feeds = compiled(pins=TMA, target="cuda:sm_90")
     program.save(path)

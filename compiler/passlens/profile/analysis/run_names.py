@@ -20,6 +20,7 @@ _NAMING_OPTIONS = (
     "skip_passes",
     "add_passes",
     "deterministic",
+    "exhaustive",
     "pins",
     "tune_list_length",
     "until",

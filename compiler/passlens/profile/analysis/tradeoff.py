@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import statistics
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from passlens.profile.analysis.noise import drift_us, latency_allowance, latency_noise
 from passlens.profile.analysis.passes import pass_tree, stage_seconds
 from passlens.profile.analysis.run_names import run_names
-from passlens.profile.record import Run, Stage, Verdict
+from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage, Verdict
 
 _WORST_FIRST = (Verdict.FAILED, Verdict.NOT_RUN, Verdict.INCONCLUSIVE, Verdict.PASSED)
 _SHAPING_OPTIONS = ("precision", "pins", "skip_passes", "add_passes", "threads", "jobs", "opt_level")
@@ -206,27 +207,24 @@ def _is_eager_form(run: Run, tuned: Run) -> bool:
 def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     """Estimates the compile seconds and latency if the longest tuning had stopped early. None of it was run.
 
-    The candidates are replayed in rounds, each problem's first and then its second, in the order they were built.
-    Latency follows the best kernel times so far, and compile time the share of worker time spent. The curve ends
+    The candidates are replayed as `_tuning_steps` orders them. Latency follows the best kernel times so far. It ends
     at that run's measured point, and starts at eager's if there is one. The gain from variants of the model comes in
     one last step, since tuning on a budget tries none.
     """
     if not measured:
         return []
     point = most_tuned(measured)
-    steps: list[tuple[int, str, float, float | None]] = []  # round, problem, cost, time in an inference
-    best, floor = {}, {}
+    best, floor, problems = {}, {}, []
     for problem in point.run.problems:
         eager, winner = problem.eager_pick, problem.winner
         if eager and winner and eager.time_us and winner.time_us:
             # A config that won inside the model may be the slower one alone.
             best[problem.id] = eager.time_us * problem.uses
             floor[problem.id] = min(winner.time_us, eager.time_us) * problem.uses
-            tried = enumerate(c for c in problem.candidates if c.cost_s and c is not eager)
-            steps += [(at, problem.id, c.cost_s, c.time_us and c.time_us * problem.uses) for at, c in tried]
+            problems.append(problem)
     stages = stage_seconds(pass_tree(point.run))
     tuning = stages.get(Stage.BUILD, 0.0) + stages.get(Stage.BENCHMARK, 0.0)
-    cost = sum(step[2] for step in steps)
+    cost = sum(c.cost_s for problem in problems for c in problem.candidates if c is not problem.eager_pick)
     if not cost or not tuning:
         return []
     start = point.compile_s - tuning * cost / sum(c.cost_s for _, c in point.run.candidates())
@@ -237,13 +235,35 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
         start, first = untuned.compile_s, untuned.latency_us
     if start >= point.compile_s or first <= last or total <= least:
         return []
-    curve, latency, spent = [(start, first)], first, 0.0
-    for _, key, seconds, time in sorted(steps, key=lambda step: step[0]):
-        spent += seconds
-        if time is not None and (gain := best[key] - max(time, floor[key])) > 0:
+    curve, latency = [(start, first)], first
+    for seconds, problem, candidate in _tuning_steps(point.run, problems, point.compile_s - start):
+        key = problem.id
+        if candidate.time_us and (gain := best[key] - max(candidate.time_us * problem.uses, floor[key])) > 0:
             best[key] -= gain
             latency -= gain / (total - least) * (first - last)
-            curve.append((start + (point.compile_s - start) * spent / cost, latency))
+            curve.append((start + seconds, latency))
     if last > point.latency_us:
         curve.append((point.compile_s, last))
     return [*curve, (point.compile_s, point.latency_us)]
+
+
+def _tuning_steps(run: Run, problems: Sequence[Problem], whole_s: float) -> list[tuple[float, Problem, Candidate]]:
+    """Returns the candidates beyond the heuristic's picks in order, each with the seconds of tuning that reach it.
+
+    A search that stopped early took the order that a budget takes, so its own times are used. Any other is replayed in
+    rounds, each problem's first candidate and then its second, by the share of worker time spent.
+    """
+    rounds = [
+        (place, problem, candidate)
+        for problem in problems
+        for place, candidate in enumerate(c for c in problem.candidates if c.cost_s and c is not problem.eager_pick)
+    ]
+    builds = {(span.problem, span.config): span for span in run.spans if span.stage is Stage.BUILD and span.config}
+    searched = [(span, p, c) for _, p, c in rounds if (span := builds.get((p.id, c.config)))]
+    if searched and any(candidate.outcome is Outcome.UNPROMISING for _, candidate in run.candidates()):
+        began = min(span.start for span, _, _ in searched)
+        steps = [(min(span.start + span.seconds - began, whole_s), p, c) for span, p, c in searched]
+        return sorted(steps, key=lambda step: step[0])
+    rounds.sort(key=lambda step: step[0])
+    spent = list(itertools.accumulate(candidate.cost_s for _, _, candidate in rounds))
+    return [(whole_s * cost / spent[-1], p, c) for cost, (_, p, c) in zip(spent, rounds, strict=True)]

@@ -62,14 +62,12 @@ class Cause:
 
 def built(candidate: Candidate) -> bool:
     """Returns whether the candidate's build was attempted."""
-    return candidate.outcome is not Outcome.PRUNED and (
-        candidate.outcome is not Outcome.OVER_BUDGET or _paid(candidate)
-    )
+    return candidate.outcome is not Outcome.PRUNED and (not candidate.outcome.left_out or _paid(candidate))
 
 
 def failed(candidate: Candidate) -> bool:
-    """Returns whether the candidate was tried and failed, rather than pruned or left out for the budget."""
-    return candidate.outcome.skipped and candidate.outcome not in (Outcome.PRUNED, Outcome.OVER_BUDGET)
+    """Returns whether the candidate was tried and failed, rather than pruned or left out of a search."""
+    return candidate.outcome.skipped and not (candidate.outcome is Outcome.PRUNED or candidate.outcome.left_out)
 
 
 def count(run: Run, which: Callable[[Candidate], bool]) -> int:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from passlens.errors import OptionError, ProfileError
 from passlens.profile.diff.causes import count
 from passlens.profile.diff.comparison import Comparison, Shift
-from passlens.profile.record import Outcome, Run, RunState
+from passlens.profile.record import Run, RunState
 
 _SCALES = {"%": 0.01, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
 _NEGLIGIBLE = 0.1  # a baseline that lost less than this share to a disturbance counts as undisturbed
@@ -87,5 +87,5 @@ class Limit:
 
 
 def skips(run: Run) -> int:
-    """Counts the skipped configs. Those over the tuning budget are left out, since their number varies between runs."""
-    return count(run, lambda candidate: candidate.outcome.skipped and candidate.outcome is not Outcome.OVER_BUDGET)
+    """Counts the skipped configs. Those that a search left out do not count, since their number varies between runs."""
+    return count(run, lambda candidate: candidate.outcome.skipped and not candidate.outcome.left_out)

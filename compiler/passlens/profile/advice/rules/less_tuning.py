@@ -82,7 +82,7 @@ def _budget(replay: Replay, gain: float) -> Iterator[Action]:
         return
     text = f"Tuning took {units.seconds(knee.whole_s)} to cut kernel time by {_gain_text(gain)}, but had found about "
     text += f"{1 - knee.loss / knee.untuned_loss:.0%} of that gain after {knee.budget_s:g} s."
-    # A budget runs no trials, and takes the problems in another order than the curve does.
+    # A budget has little time for trials, and tries no earlier dependent launches.
     latency = ranges.latency_between(run, 1.0, 1 + (knee.loss + knee.untuned_loss) / 2)
     effects = [ranges.compile_near(run, replay.compile_s(replay.choose(), timed=False) + knee.budget_s), latency]
     changes = {"tuning_budget": knee.budget_s} | kept_passes(run, run)
