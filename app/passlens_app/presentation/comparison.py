@@ -52,9 +52,9 @@ def headline_tiles(comparison: Comparison) -> list[Tile]:
         note = f"{shift.fraction:+.1%}, {'inconclusive' if shift.inconclusive else judgement}"
         return Tile(name, value, note, _swatch(shift.delta).colour if shift.significant else "")
 
-    compile_time, latency, _, candidates, skipped = diff_tables.headline(comparison)
-    shifts = (compile_time, comparison.compile_time), (latency, comparison.latency), (candidates, None), (skipped, None)
-    return [tile(*pair) for pair in shifts]
+    *times, _, candidates, skipped = diff_tables.headline(comparison)
+    shifts = comparison.compile_time, comparison.latency, comparison.first_token
+    return [*map(tile, times, shifts), tile(candidates, None), tile(skipped, None)]
 
 
 def both_alarms(comparison: Comparison) -> list[Finding]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from passlens.profile.analysis.deployment import Deployment, Offer
+from passlens.profile.analysis.prompt import first_token_us
 from passlens.profile.record import Run
-from passlens.profile.text import deployment_advice, units
+from passlens.profile.text import deployment_advice, facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
     Figure,
@@ -86,6 +87,20 @@ DEPLOY_COLUMNS = (
 )
 
 
+# With a KV cache, an item is a token and the latency is a step's.
+GENERATION_COLUMNS = (
+    DEPLOY_COLUMNS[0],
+    replace(DEPLOY_COLUMNS[1], title="Tokens/s"),
+    replace(DEPLOY_COLUMNS[2], title="Step"),
+    Column("First token", lambda item: first_token_us(item.run), 10, units.microseconds),
+    *DEPLOY_COLUMNS[3:],
+)
+
+
+def deploy_columns(choosing: Deployment) -> Sequence[Column]:
+    return GENERATION_COLUMNS if any(run.generation for run in choosing.runs) else DEPLOY_COLUMNS
+
+
 def deploy_rows(choosing: Deployment) -> list[Row]:
     """Returns the timed runs, then the untimed ones. A row's key is its index."""
     measured = [
@@ -116,7 +131,7 @@ def deployment_figure(choosing: Deployment) -> Figure:
     return ScatterPlot(
         _TITLE,
         fitting_axis("latency", unit, latencies),
-        fitting_axis("throughput", "items/s", throughputs),
+        fitting_axis("throughput", f"{facts.item_noun(choosing.offers[0].point.run)}/s", throughputs),
         dots,
         lines,
         labelled=_MOST_LABELS if len(dots) > _MOST_LABELS else None,
@@ -135,7 +150,7 @@ def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
     error = None if point.error is None else f"error {point.error:.1e}"
     compile_time = None if item.offer.compile_s is None else f"compile {units.seconds(point.compile_s)}"
     label = " · ".join(filter(None, [item.name, error, compile_time]))
-    tip = lines_of(*(f"{column.title}: {text}" for column in DEPLOY_COLUMNS if (text := column.text(item))))
+    tip = lines_of(*(f"{column.title}: {text}" for column in deploy_columns(choosing) if (text := column.text(item))))
     noise = item.offer.noise_us
     spread = max(point.latency_us - noise, 0.0) * factor, (point.latency_us + noise) * factor
     radius = 9 if item.is_best else 5

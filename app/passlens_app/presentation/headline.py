@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from passlens.profile.analysis import kernels, passes, segments
-from passlens.profile.record import Origin, Run, RunState, Verdict
+from passlens.profile.analysis.deployment import throughput
+from passlens.profile.record import Generation, Origin, Run, RunState, Verdict
 from passlens.profile.text import facts, units
+from passlens.profile.text.generation import prompt_text
 from passlens.profile.text.ranges import sizes_text
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Tile, Tiles
 
 
 def headline(run: Run) -> Tiles:
-    return Tiles("Headline figures", [_compile_time(run), _latency(run), _verification(run), _candidates(run)])
+    times = _generation(run, run.generation) if run.generation and run.latency else [_latency(run)]
+    return Tiles("Headline figures", [_compile_time(run), *times, _verification(run), _candidates(run)])
 
 
 def _compile_time(run: Run) -> Tile:
@@ -50,6 +53,15 @@ def _latency(run: Run) -> Tile:
     return Tile("Latency", value, " · ".join(notes), view="Kernels")
 
 
+def _generation(run: Run, generation: Generation) -> list[Tile]:
+    first_us, step = generation.first_token_us, f"{units.microseconds(run.latency_us)} a step"
+    where = f"at position {generation.position:,}" if run.verification.status is Verdict.PASSED else facts.verdict(run)
+    return [
+        Tile("First token", units.microseconds(first_us), f"for {prompt_text(generation)}", view="Layers"),
+        Tile("Tokens a second", units.significant(throughput(run) or 0), f"{step} · {where}", view="Deploy"),
+    ]
+
+
 def _verification(run: Run) -> Tile:
     check = run.verification
     if check.message and check.outputs:
@@ -83,7 +95,7 @@ def one_line(run: Run) -> str:
     elif run.state is RunState.FINISHED:
         parts.append("compile time unknown")
     if run.latency:
-        parts += units.microseconds(run.latency_us), facts.verdict(run)
+        parts += (run.generation and facts.rate(run)) or units.microseconds(run.latency_us), facts.verdict(run)
     elif run.state is RunState.FINISHED and run.compile_only:
         parts.append("not verified or timed")
     elif run.state is RunState.FINISHED:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from passlens.profile.analysis.attribution import Use, Work, work_of
 from passlens.profile.analysis.layers import Hosted, Layer
+from passlens.profile.analysis.prompt import inference_noun
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.analysis.traced_replay import TracedReplay, traced_replay
 from passlens.profile.record import Run
@@ -31,15 +32,14 @@ _KINDS = {
 _ATTENTION = Swatch("attention", colours.PINK)
 _HOST = Swatch("on the host", colours.VIOLET)
 _GAP = Swatch("gap", colours.RED)
-_TITLE = "Inference timeline"
 
 
 def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     """Returns one inference as the device traced it, or else composed from the launches' separate times."""
     layers, traced = Layers.of(run), traced_replay(run)
-    tree = layers.tree
+    tree, title = layers.tree, f"{inference_noun(run).capitalize()} timeline"
     if not tree.root.whole_us:
-        return Timeline(_TITLE, notice=facts.why_untimed(run))
+        return Timeline(title, notice=facts.why_untimed(run))
     first = len(tree.trunk.path)
     deepest = min(first + levels, max(map(len, tree.graph.modules), default=0))
     parts = list(_parts(layers, traced))
@@ -57,13 +57,13 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     kinds = [each for each in (*_KINDS.values(), _ATTENTION, _HOST, _GAP) if each in used]
     meanings, tracks = [_MODULE, *kinds] if tracks else kinds, [*tracks, *kernel_tracks]
     if traced:
-        title, axis = f"{_TITLE}, measured: {_gaps_and_overlaps(traced)}", "device time in a traced replay"
+        title, axis = f"{title}, measured: {_gaps_and_overlaps(traced)}", "device time in a traced replay"
         return Timeline(title, axis, tracks, traced.length_us / 1e6, meanings, caption=_traced_caption(run, traced))
     caption = "The timeline is composed: launches are timed separately and laid end to end, with no gap or overlap."
     if reason := run.unknown.get(TIMESTAMPS):
         caption += f" The device's timestamps could not be read: {reason}."
     axis = "launch times, laid end to end"
-    return Timeline(f"{_TITLE}, composed", axis, tracks, tree.root.whole_us / 1e6, meanings, caption=caption)
+    return Timeline(f"{title}, composed", axis, tracks, tree.root.whole_us / 1e6, meanings, caption=caption)
 
 
 def _gaps_and_overlaps(traced: TracedReplay) -> str:
@@ -216,4 +216,5 @@ def layer_times(run: Run) -> Bars:
     caption = (
         "Innermost modules, with repeated blocks summed. A fused kernel counts towards the layer of its main operator."
     )
-    return time_bars("Inference time by layer", "time per inference", bars, why_empty, caption)
+    noun = inference_noun(run)
+    return time_bars(f"{noun.capitalize()} time by layer", f"time per {noun}", bars, why_empty, caption)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from passlens.profile.analysis.passes import on_one_clock
+from passlens.profile.analysis.prompt import inference_noun, step_and_prompt
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.private_names import public_text
 from passlens.profile.record import MAIN_LANE, Run
@@ -48,7 +49,8 @@ def to_trace(runs: Sequence[Run]) -> str:
             {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": track}}
             for track, tid in tracks.items()
         )
-    for pid, (run, name) in enumerate(zip(runs, names, strict=True), len(runs) + 1):
+    inferences = [(each, name) for run, name in zip(runs, names, strict=True) for each in step_and_prompt(run)]
+    for pid, (run, name) in enumerate(inferences, len(runs) + 1):
         events += _inference(run, name, pid)
     about = {
         name: dict(facts.provenance(run), Warnings=[public_text(alarm.text, run) for alarm in alarms(run, runs)])
@@ -60,7 +62,8 @@ def to_trace(runs: Sequence[Run]) -> str:
 def _inference(run: Run, name: str, pid: int) -> Iterator[dict[str, Any]]:
     figure = inference_timeline(run, levels=MAX_DEPTH)
     if figure.tracks:
-        yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": f"{name}: one inference, {figure.axis}"}}
+        title = f"{name}: one {inference_noun(run)}, {figure.axis}"
+        yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": title}}
     for tid, track in enumerate(figure.tracks, 1):
         yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": track.name}}
         for block in track.blocks:

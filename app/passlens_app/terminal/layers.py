@@ -5,6 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 from rich.table import Table
 
+from passlens.profile.analysis.prompt import inference_noun, step_and_prompt
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Profile
 from passlens.profile.text import facts, units
@@ -29,14 +30,16 @@ def print_layers(out: Console, profile: Profile, everything: bool) -> None:
             continue
         if layers.tree.root.whole_us is None:
             out.print(plain(facts.why_untimed(run)))
-        out.print(_table(layers, everything))
+        for each in step_and_prompt(run):
+            title = f"Layers of one {inference_noun(each)}" if run.generation else "Layers"
+            out.print(_table(Layers.of(each), title, everything))
 
 
-def _table(layers: Layers, everything: bool) -> Table:
+def _table(layers: Layers, title: str, everything: bool) -> Table:
     tree = layers.tree
     times = [">Time", ">Host"] if tree.hosted else [">Time"]
     result = table(
-        f"Layers ({totals(layers)})", "Layer", *times, ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
+        f"{title} ({totals(layers)})", "Layer", *times, ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
     )
     result.caption, result.caption_justify = "Build and tuning times are summed over parallel workers.", "left"
     for depth, entry in outline_rows(layers, tree.root if everything else layers.grouped_root, everything):

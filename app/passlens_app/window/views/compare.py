@@ -35,6 +35,7 @@ _TABS = {
     "Tuning": rows.PROBLEMS,
     "Kernels": rows.KERNELS,
     "Layers": rows.LAYERS,
+    "Prompt": rows.PROMPT_LAYERS,
 }
 _ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a log as the baseline."
 
@@ -99,7 +100,8 @@ class CompareView(BaseView):
         selection = self.document.selection
         self.tables[1].show_key(Selection(None, selection.problem, selection.config))
         self.tables[2].show_key(Selection(problem=selection.problem))
-        self.tables[3].show_key(selection)
+        for table in self.tables[3:]:
+            table.show_key(selection)
         self.largest.show_key(selection, Selection(problem=selection.problem))
 
     def shown_runs(self, run: Run) -> list[Run]:
@@ -153,7 +155,8 @@ class CompareView(BaseView):
         self.headline.show_figure(Tiles("Headline figures", content.headline_tiles(comparison)))
         self.causes.show_figure(content.causes_figure(comparison))
         listings = rows.listings(comparison)
-        self._listings = [(title, listings[title]) for title in _TABS.values()]
+        self._listings = [(title, listings.get(title, [])) for title in _TABS.values()]
+        self.tabs.setTabVisible(list(_TABS).index("Prompt"), rows.PROMPT_LAYERS in listings)
         aliases = {**Layers.of(comparison.base).aliases, **Layers.of(comparison.new).aliases}
         for table, (_, changes) in zip(self.tables, self._listings, strict=True):
             table.set_rows(_rows(changes, (), aliases))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from passlens.profile.analysis.kernels import candidate_count, kernel_summaries
 from passlens.profile.analysis.passes import GRAPH_STAGES, pass_tree, stage_seconds
+from passlens.profile.analysis.prompt import prompt_of
 from passlens.profile.record import Candidate, Problem, Run, RunState, Stage
 from passlens.profile.text import units
 
@@ -83,6 +84,10 @@ class Replay:
         clean_up = self._clean_up_s * len(chosen) / max(candidate_count(self.run), 1)
         benchmarks = self._benchmark_s(chosen) if timed else 0.0
         return self.other_s + max(building, self.device_wait_s()) + benchmarks + clean_up
+
+    def prompt_loss(self, choice: Choice) -> float:
+        """Returns `loss` for the prompt of a run with a KV cache, and 0 for any other run."""
+        return Replay(prompt).loss(choice) if (prompt := prompt_of(self.run)) else 0.0
 
     def loss(self, choice: Choice) -> float:
         """Returns how much slower the model is with the best of these candidates, as a share of its latency."""

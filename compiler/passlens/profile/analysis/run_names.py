@@ -43,7 +43,7 @@ def run_names(runs: Sequence[Run]) -> list[str]:
     if len({(run.target, device_name(run)) for run in known}) > len({run.target for run in known}):
         differing.append(device_name)
     differing += _option_facts([run for run in known if run.origin is Origin.LIVE])
-    differing += _value_facts(runs)
+    differing += _value_facts(runs) + _token_facts(runs)
     names = [run.name or " · ".join(filter(None, [run.label, *(fact(run) for fact in differing)])) for run in runs]
     totals, seen = Counter(names), Counter[str]()
     for at, name in enumerate(names):
@@ -95,6 +95,16 @@ def _value_facts(runs: Sequence[Run]) -> list[_Fact]:
     typed = dict.fromkeys(name for run in runs for name in run.input_values)
     facts: list[_Fact] = [partial(values, name) for name in typed]
     return [fact for fact in facts if len(set(map(fact, runs))) > 1]
+
+
+def _token_facts(runs: Sequence[Run]) -> list[_Fact]:
+    """Returns a function for each count of tokens in which the runs with a KV cache differ, which names that count."""
+
+    def count(name: str, run: Run) -> str | None:
+        return f"{name} {run.generation.tokens[name]}" if run.generation else None
+
+    counts = [run.generation.tokens for run in runs if run.generation]
+    return [partial(count, name) for name in next(iter(counts), {}) if len({each[name] for each in counts}) > 1]
 
 
 def _first_varied_input(runs: Sequence[Run]) -> str | None:

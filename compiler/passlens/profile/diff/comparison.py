@@ -8,6 +8,7 @@ from functools import cached_property
 
 from passlens.profile.analysis import noise
 from passlens.profile.analysis.noise import Allowance
+from passlens.profile.analysis.prompt import prompt_of
 from passlens.profile.diff import changes
 from passlens.profile.diff.causes import STRUCTURAL, Cause, Kind, Unexplained, attribute
 from passlens.profile.diff.layers import layer_changes
@@ -104,12 +105,23 @@ class Comparison:
     def layers(self) -> list[changes.Change]:
         return layer_changes(self.base, self.new)
 
+    @cached_property
+    def prompt(self) -> Comparison | None:
+        """The comparison of the two prompts, if both runs have a KV cache."""
+        base, new = prompt_of(self.base), prompt_of(self.new)
+        return Comparison(base, new) if base and new else None
+
+    @property
+    def first_token(self) -> Shift | None:
+        return self.prompt.latency if self.prompt else None
+
 
 def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
     """Pairs each new run with the most similar baseline run. Two single runs always make a pair."""
     if len(base) == len(new) == 1:
         return [Comparison(base[0], new[0])]
     keys: list[Callable[[Run], object]] = [
+        lambda run: (run.workload.key, _mode_and_budget(run), run.engine, run.target, run.precision),
         lambda run: (run.workload.model, _mode_and_budget(run), run.engine, run.target, run.precision, run.shapes),
         lambda run: (run.workload.model, _mode_and_budget(run), run.engine, run.target, run.precision),
         lambda run: (run.workload.model, _mode_and_budget(run), run.engine, run.shapes),

@@ -13,7 +13,7 @@ from passlens.profile.record import Run, RunState
 
 _SCALES = {"%": 0.01, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
 _NEGLIGIBLE = 0.1  # a baseline that lost less than this share to a disturbance counts as undisturbed
-_FORMS = "Use compile-time=20%, compile-time=30s, latency=5%, latency=0.1ms or skipped=N."
+_FORMS = "Use compile-time=20%, compile-time=30s, latency=5%, latency=0.1ms, first-token=5% or skipped=N."
 
 
 class Result(Enum):
@@ -42,7 +42,7 @@ class Limit:
         if figure == "skipped" and re.fullmatch(r"\+?\d+", value):
             return cls(text, figure, int(value))
         found = re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)\s*(%|[muµ]?s)", value)
-        if figure not in ("compile-time", "latency") or not found:
+        if figure not in ("compile-time", "latency", "first-token") or not found:
             raise OptionError(f"'{text}' is not a limit for --fail-on. {_FORMS}")
         return cls(text, figure, float(found[1]) * _SCALES[found[2]], found[2] == "%")
 
@@ -69,16 +69,18 @@ class Limit:
 
     @property
     def figure_name(self) -> str:
-        return self.figure.replace("-", " ")
+        return "time to first token" if self.figure == "first-token" else self.figure.replace("-", " ")
 
     def shift(self, comparison: Comparison) -> Shift:
         """Returns the change in the limited time. Raises ProfileError unless both runs measured it."""
-        shift = comparison.latency if self.figure == "latency" else comparison.compile_time
-        if shift is None:
+        shifts = {"latency": comparison.latency, "first-token": comparison.first_token}
+        if (shift := shifts.get(self.figure, comparison.compile_time)) is None:
             base, new = comparison.base, comparison.new
             remedy = (new.unknown | base.unknown).get(self.figure_name, "drop that limit")
-            if self.figure == "latency" and (base.compile_only or new.compile_only):
+            if self.figure in shifts and (base.compile_only or new.compile_only):
                 remedy = "record both without --compile-only"
+            elif self.figure == "first-token":
+                remedy = "record both with --kv-cache"
             raise ProfileError(f"Cannot check {self.text}: {self.figure_name} was not measured in both runs; {remedy}.")
         return shift
 

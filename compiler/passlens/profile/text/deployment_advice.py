@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passlens.profile.analysis.deployment import Deployment, Exclusion, Limits, Offer
+from passlens.profile.analysis.prompt import first_token_us
 from passlens.profile.record import Run, RunState
 from passlens.profile.text import facts, tradeoff_advice, units
 
@@ -78,7 +79,10 @@ def _recommendation(choice: Deployment) -> str:
 
 
 def _figures(offer: Offer) -> str:
-    text = f"{units.significant(offer.throughput)} items a second at {units.microseconds(offer.point.latency_us)}"
+    run, latency = offer.point.timed_run, units.microseconds(offer.point.latency_us)
+    text = f"{units.significant(offer.throughput)} {facts.item_noun(run)} a second at {latency}"
+    if first_us := first_token_us(run):
+        text += f" a step and {units.microseconds(first_us)} to the first token"
     return text if offer.point.error is None else f"{text}, with an error of {offer.point.error:.2g}"
 
 

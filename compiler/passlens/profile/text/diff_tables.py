@@ -9,6 +9,7 @@ from passlens.profile.analysis import matching
 from passlens.profile.analysis.disturbance import slower_cores
 from passlens.profile.analysis.kernels import problem_labels
 from passlens.profile.analysis.noise import slower_shared_kernels
+from passlens.profile.analysis.prompt import first_token_us
 from passlens.profile.diff import changes
 from passlens.profile.diff.causes import built, count, counts_candidates
 from passlens.profile.diff.comparison import Comparison, Shift
@@ -18,6 +19,7 @@ from passlens.profile.text.cause_rows import CauseRow
 
 PASSES, PROBLEMS = "Passes (wall time)", "Tuning (worker time)"
 LAYERS, KERNELS = "Layers (time in one inference)", "Kernels (time in one inference)"
+PROMPT_LAYERS = "Prompt (time by layer)"
 _NOTABLY_SLOWER = 0.1
 
 
@@ -28,9 +30,13 @@ def name_of(run: Run, among: Sequence[Run] = ()) -> str:
     """
     name = _plain_name(run)
     same_name = [other for other in among if _plain_name(other) == name]
-    sizes = facts.sizes(run) if any(other.shapes != run.shapes for other in same_name) else None
+    sizes = facts.sizes(run) if any(_sizes(other) != _sizes(run) for other in same_name) else None
     precision = run.precision if any(other.precision != run.precision for other in same_name) else None
     return " · ".join(filter(None, (name, sizes, precision)))
+
+
+def _sizes(run: Run) -> object:
+    return run.shapes, run.workload.tokens
 
 
 def runs_of(comparisons: Sequence[Comparison]) -> list[Run]:
@@ -73,6 +79,7 @@ def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
         PROBLEMS: labelled(changes.problem_changes(base, new)),
         LAYERS: comparison.layers,
         KERNELS: labelled(changes.kernel_changes(base, new)),
+        **({PROMPT_LAYERS: comparison.prompt.layers} if comparison.prompt else {}),
     }
 
 
@@ -101,7 +108,7 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
         old, now = ("unknown" if value is None else f"{value:,}" for value in (before, after))
         return name, old, now, change
 
-    whole = comparison.whole_command
+    whole, first_tokens = comparison.whole_command, [us and us / 1e6 for us in map(first_token_us, runs)]
     problems = f"{facts.problem_noun(*runs).capitalize()}s"
     return [
         times(
@@ -110,6 +117,7 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
             comparison.compile_time,
         ),
         times("Latency", [run.latency_us and run.latency_us / 1e6 for run in runs], comparison.latency),
+        *([times("First token", first_tokens, comparison.first_token)] if comparison.prompt else []),
         counts(problems, *(len(matching.tuned(run)) if counts_candidates(run) else None for run in runs)),
         counts("Candidates built", *(count(run, built) if counts_candidates(run) else None for run in runs)),
         counts("Skipped configs", *map(_skipped, runs)),

@@ -41,6 +41,8 @@ def _facts(run: Run) -> dict[str, str]:
         facts[f"hardware {name.replace('_', ' ')}"] = getattr(run.hardware, name, None)
     if model := run.model:
         facts |= {"model": model.name, "model hash": model.sha256 and model.sha256[:12], "model nodes": model.nodes}
+    if run.generation:
+        facts |= {"prompt tokens": run.generation.prompt_tokens, "new tokens": run.generation.new_tokens}
     if run.frames:
         facts |= {"graph breaks": len(graph_breaks(run)) or None, "recompiles": len(recompiles(run)) or None}
     facts |= {"state": run.state, "verification": run.verification.status.replace("_", " ")}

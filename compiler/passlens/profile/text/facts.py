@@ -12,7 +12,7 @@ from passlens.profile.analysis.deployment import throughput
 from passlens.profile.analysis.roofline import Ceilings, RooflinePoint
 from passlens.profile.analysis.run_names import option_text
 from passlens.profile.private_names import host_of, public_command, public_text
-from passlens.profile.record import BEFORE_LANE, Candidate, Export, Origin, Run, RunState, Timing, Verdict
+from passlens.profile.record import BEFORE_LANE, Candidate, Export, Origin, Run, RunState, Timing, Verdict, Verification
 from passlens.profile.record.setting import default_sizes
 from passlens.profile.record.workload import shape_text
 from passlens.profile.text import frame_notes, units
@@ -83,7 +83,7 @@ def verification(run: Run) -> str:
     """Returns the verification's result with its reference, and its message or error."""
     check, text = run.verification, outcome_of_check(run)
     if check.reference:
-        text += f" against {check.reference}"
+        text += f" against {check.reference}{steps_followed(check)}"
     if check.message:
         return f"{text}: {check.message}"
     if (error := check.error) is not None:
@@ -91,8 +91,17 @@ def verification(run: Run) -> str:
     return text
 
 
+def steps_followed(check: Verification) -> str:
+    """Returns a phrase, with a space in front, on how far a passed program with a KV cache was followed."""
+    has_steps = check.steps and check.status is Verdict.PASSED
+    return f" over a prompt and {units.counted(check.steps or 0, 'step')}" if has_steps else ""
+
+
 def sizes(run: Run) -> str:
     """Lists the sizes of the symbolic dimensions if those were given, and otherwise the first input's shape."""
+    if capacity := run.options.get("kv_cache"):
+        tokens = run.generation.tokens if run.generation else {"KV cache": capacity}
+        return sizes_text((run.options.get("dim_params") or {}) | tokens)
     if named := _default_dimensions(run) or run.options.get("dim_params"):
         if run.ranges is None:
             return sizes_text(named)
@@ -239,12 +248,17 @@ def what_elapsed(run: Run) -> str:
     return "the logged time" if run.origin is Origin.LOG and run.compile_s is None else "the compile"
 
 
+def item_noun(run: Run) -> str:
+    """Returns what the run's throughput counts."""
+    return "tokens" if run.generation else "items"
+
+
 def rate(run: Run) -> str | None:
     """Returns the throughput with its unit. A log that gives no batch size can only count inferences."""
     per_second, workload = throughput(run), run.workload
     if per_second is None:
         return None
-    unit = "inferences" if workload.shapes is None and not workload.batch else "items"
+    unit = "inferences" if workload.shapes is None and not workload.batch else item_noun(run)
     return f"{units.significant(per_second)} {unit}/s"
 
 

@@ -15,6 +15,7 @@ from passlens.profile.analysis.tradeoff import (
     pareto_front,
     possibly_faster,
 )
+from passlens.profile.diff.comparison import Comparison
 from passlens.profile.record import Verdict
 from passlens.profile.text import units
 
@@ -118,7 +119,19 @@ def reason(best: Point, measured: Sequence[Point]) -> str:
         )
         if share > _WORTH_ANOTHER_SWEEP:
             sentences.append("Sweep again on a quiet machine to tell them apart.")
-    return " ".join(sentences) or _no_gain(best, measured)
+    return (" ".join(sentences) or _no_gain(best, measured)) + _first_token(best, measured)
+
+
+def _first_token(best: Point, measured: Sequence[Point]) -> str:
+    """Returns a sentence to append if another point's prompt is faster. The points are weighed by a step alone."""
+    others = (point for point in measured if point is not best and point.verdict is not Verdict.FAILED)
+    shifts = ((Comparison(best.timed_run, point.timed_run).first_token, point.name) for point in others)
+    sooner = [(shift, name) for shift, name in shifts if shift and shift.significant and shift.delta < 0]
+    if not sooner:
+        return ""
+    shift, name = min(sooner, key=lambda pair: pair[0].after)
+    after, before = map(units.seconds, (shift.after, shift.before))
+    return f" That is by a step's latency. With {name}, the first token comes after {after} in place of {before}."
 
 
 def _no_gain(best: Point, measured: Sequence[Point]) -> str:

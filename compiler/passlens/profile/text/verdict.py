@@ -49,7 +49,10 @@ def _change(comparison: Comparison) -> str:
         clauses = _reasons(comparison, shift) or _from_counts(base, new)
         if compile_was_disturbed(new if shift.delta > 0 else base):
             clauses.append(f"part of the change is because {_slower(shift)} was disturbed")
-    sentence = "; ".join([f"{head}: {clauses[0]}" if clauses else head, *clauses[1:], _latency(comparison)])
+    times = [_latency(comparison, "latency")]
+    if prompt := comparison.prompt:
+        times = [_latency(comparison, "a step's latency"), _latency(prompt, "the time to first token")]
+    sentence = "; ".join([f"{head}: {clauses[0]}" if clauses else head, *clauses[1:], *times])
     wrong = [name for name, run in (("baseline", base), ("new run", new)) if run.verification.status is Verdict.FAILED]
     return sentence + "".join(f"; the {name} failed verification" for name in wrong) + "."
 
@@ -65,15 +68,15 @@ def _size(shift: Shift, more: str, less: str) -> str:
     return f"{amount} {more if shift.delta > 0 else less}"
 
 
-def _latency(comparison: Comparison) -> str:
+def _latency(comparison: Comparison, name: str) -> str:
     shift = comparison.latency
     if shift is None:
-        return "latency was not measured in both runs"
+        return f"{name} was not measured in both runs"
     if shift.inconclusive:
-        return f"latency is inconclusive ({shift.fraction:+.1%}), since {_slower(shift)} was disturbed"
+        return f"{name} is inconclusive ({shift.fraction:+.1%}), since {_slower(shift)} was disturbed"
     if not shift.significant:
-        return f"latency is within the noise ({shift.fraction:+.1%})"
-    text = f"latency is {_size(shift, 'higher', 'lower')}"
+        return f"{name} is within the noise ({shift.fraction:+.1%})"
+    text = f"{name} is {_size(shift, 'higher', 'lower')}"
     if layer := most_changed(comparison.layers, shift.delta):
         amount = f"{units.seconds(abs(layer.delta))} {'slower' if layer.delta > 0 else 'faster'}"
         text += f", with the largest change in the layer {layer.name} ({amount})"

@@ -62,5 +62,5 @@ def _larger_shapes(run: Run) -> dict[str, Any]:
 
 
 def _fits(run: Run) -> bool:
-    memory = run.hardware and run.hardware.memory_bytes
-    return not memory or _FACTOR * (run.arena_bytes or 0) + (run.weight_bytes or 0) < memory / 2
+    memory, weights = run.hardware and run.hardware.memory_bytes, run.weight_bytes or 0
+    return not memory or _FACTOR * ((run.device_bytes or weights) - weights) + weights < memory / 2

@@ -12,6 +12,7 @@ from passlens.profile.advice.knee import knee_of
 from passlens.profile.advice.replay import Choice, Replay, can_replay, is_worth_it
 from passlens.profile.advice.rules.variants import kept_passes, with_variants
 from passlens.profile.analysis import tradeoff
+from passlens.profile.analysis.prompt import step_and_prompt
 from passlens.profile.record import Effect, Run
 from passlens.profile.text import units
 from passlens.profile.text.findings import Evidence, Finding
@@ -39,7 +40,9 @@ def _eager(replay: Replay, gain: float, runs: Sequence[Run]) -> Iterator[Action]
     if twin and twin.latency_us and run.latency_us:
         bought = "the model is no faster than in eager mode, beyond the noise"
     elif any(candidate.timing for _, candidate in run.candidates()):
-        bought = f"tuning them gained {_gain_text(gain)}" if gain else "no config beat the one that eager mode picks"
+        bought = f"tuning them gained {_gains_text(replay, replay.choose())}"
+        if not (gain or replay.prompt_loss(replay.choose())):
+            bought = "no config beat the one that eager mode picks"
     elif run.hardware and run.hardware.device is None:
         bought = "with no device to time them on, the extra configs went unused"
     else:
@@ -57,7 +60,7 @@ def _balanced(replay: Replay, gain: float, runs: Sequence[Run]) -> Iterator[Acti
     built = sum(bool(candidate.compile_s) for _, candidate in run.candidates())
     listed = sum(bool(candidate.compile_s) for candidates in choice.values() for candidate in candidates)
     text = f"Max mode built {units.counted(built - listed, 'config')} more than balanced mode would, "
-    text += f"and they gained {_gain_text(replay.loss(choice))}."
+    text += f"and they gained {_gains_text(replay, choice)}."
     yield from _shorter_mode(replay, "balanced", choice, Finding(text, Evidence.KERNELS), runs)
 
 
@@ -67,13 +70,18 @@ def _shorter_mode(replay: Replay, mode: str, choice: Choice, why: Finding, runs:
     changes = _changes_to(mode, run)
     twin = results.independent_run(run, runs, changes)
     if twin and twin.latency_us and run.latency_us:
-        (ours,), (theirs,) = tradeoff.points([run]), tradeoff.points([twin], need_compile_time=False)
-        is_cheap = not ours.leads(theirs)
+        is_cheap = not any(map(_leads, step_and_prompt(run), step_and_prompt(twin)))
     else:
-        is_cheap = loss <= (_NEGLIGIBLE_ON_CPU if run.on_cpu else _NEGLIGIBLE)
+        is_cheap = max(loss, replay.prompt_loss(choice)) <= (_NEGLIGIBLE_ON_CPU if run.on_cpu else _NEGLIGIBLE)
     if is_cheap:
         effects = _effects(run, replay.compile_s(choice, timed=mode != "eager"), loss)
         yield Action(mode, with_variants(f"Use {mode} mode", run), why, effects, changes)
+
+
+def _leads(run: Run, other: Run) -> bool:
+    """Returns whether the run is faster than the other, beyond the noise."""
+    ours, theirs = (tradeoff.points([each], need_compile_time=False) for each in (run, other))
+    return bool(ours and theirs) and ours[0].leads(theirs[0])
 
 
 def _budget(replay: Replay, gain: float) -> Iterator[Action]:
@@ -87,7 +95,8 @@ def _budget(replay: Replay, gain: float) -> Iterator[Action]:
     effects = [ranges.compile_near(run, replay.compile_s(replay.choose(), timed=False) + knee.budget_s), latency]
     changes = {"tuning_budget": knee.budget_s} | kept_passes(run, run)
     title = with_variants(f"Tune for {knee.budget_s:g} s", run)
-    yield Action("budget", title, Finding(text, Evidence.TRADEOFF), effects, changes)
+    how = _prompt_cost(replay, replay.choose())
+    yield Action("budget", title, Finding(text, Evidence.TRADEOFF), effects, changes, how=how)
 
 
 def _shorter_list(replay: Replay, gain: float) -> Iterator[Action]:
@@ -103,7 +112,8 @@ def _shorter_list(replay: Replay, gain: float) -> Iterator[Action]:
             text += f"{needed} in the quick-tune list."
             title = f"Cut the quick-tune list to {units.counted(length, 'config')}"
             effects = _effects(run, replay.compile_s(choice, timed=True), loss)
-            yield Action("tune_list", title, Finding(text, Evidence.KERNELS), effects, {"tune_list_length": length})
+            changes, how = {"tune_list_length": length}, _prompt_cost(replay, choice)
+            yield Action("tune_list", title, Finding(text, Evidence.KERNELS), effects, changes, how=how)
             return
 
 
@@ -125,7 +135,8 @@ def _pins(replay: Replay, gain: float) -> Iterator[Action]:
     changes: dict[str, Any] = {"mode": "eager", "pins": run.options.get("pins", {}) | pins} | kept_passes(run, run)
     title = with_variants(f"Pin {units.counted(len(pins), 'tuned config')}, and use eager mode", run)
     why = Finding(text, Evidence.KERNELS, problem=paying[0].id)
-    yield Action("pins", title, why, _effects(run, seconds, loss), changes, weight=_OF_ONE_MODEL)
+    effects, how = _effects(run, seconds, loss), _prompt_cost(replay, choice)
+    yield Action("pins", title, why, effects, changes, weight=_OF_ONE_MODEL, how=how)
 
 
 def _changes_to(mode: str, run: Run) -> dict[str, Any]:
@@ -144,6 +155,23 @@ def _effects(run: Run, compile_s: float, loss: float) -> list[Effect]:
 def _knows_the_list(run: Run) -> bool:
     """Returns whether the run says which candidates balanced mode tries. Profiles of release 0.2.0 do not."""
     return any(candidate.quick_place is not None for _, candidate in run.candidates())
+
+
+def _prompt_cost(replay: Replay, choice: Choice) -> str:
+    """Warns of a slower prompt, since an action's own figures are those of a step. It is empty if there is no need."""
+    if (loss := replay.prompt_loss(choice)) <= _NEGLIGIBLE:
+        return ""
+    return f"These figures are a step's. The first token may take up to {units.percent(loss)} longer."
+
+
+def _gains_text(replay: Replay, choice: Choice) -> str:
+    """Formats what the candidates outside the choice gained. With a KV cache, it has a step's and the prompt's."""
+    text = _gain_text(replay.loss(choice))
+    return (
+        f"{text} in a step and {_gain_text(replay.prompt_loss(choice))} in the prompt"
+        if replay.run.generation
+        else text
+    )
 
 
 def _gain_text(loss: float) -> str:
