@@ -73,7 +73,7 @@ def searches():
     m, found = Model(), {}
     proto = m.proto(m.Relu(m.input(64, 512)))
     for exhaustive in (False, True):
-        (run,) = passlens.compile(proto, "cuda", "max", exhaustive=exhaustive, cache=os.environ["KERNELS"]).profile.runs
+        (run,) = passlens.compile(proto, "cuda", "max", exhaustive=exhaustive).profile.runs
         found[str(exhaustive)] = sorted({candidate.outcome for _, candidate in run.candidates()} - {"pruned"})
     return found
 
@@ -91,7 +91,7 @@ def budget_trials():
 
     Bench.call = with_falling_times
     proto = m.proto(m.Relu(m.input(64, 512)))
-    (run,) = passlens.compile(proto, "cuda", "max", tuning_budget=100, cache=os.environ["KERNELS"]).profile.runs
+    (run,) = passlens.compile(proto, "cuda", "max", tuning_budget=100).profile.runs
     return sum(candidate.trial is not None for _, candidate in run.candidates())
 
 
