@@ -130,3 +130,14 @@ def test_a_live_onnx_runtime_run_is_changed_through_passlens(profile, small_mode
         "tool_threads": {"threads": None},
     }
     assert "ORT_ENABLE_ALL" in found["tool_mode"].how
+
+
+def test_migraphx_on_its_reference_target_is_sent_to_the_gpu(read):
+    (run,) = read(migraphx_logs.log().replace("--fp16", "--ref"))
+    run.target = "ref"  # as its passes would say
+    assert commands(run) == {"tool_target": f"{TRACING} migraphx-driver perf /models/encoder.onnx --batch 1 --gpu"}
+
+
+def test_a_saved_migraphx_program_gets_no_flags_for_its_compile(read):
+    (run,) = read(migraphx_logs.log(kernels_ms=100).replace("encoder.onnx --fp16", "encoder.mxr"))
+    assert actions(run) == {}

@@ -6,7 +6,7 @@ import pytest
 
 from passlens.flags.declaration import flags_of
 from passlens.profile import file
-from passlens.profile.advice import Action
+from passlens.profile.advice import Action, first_run
 from passlens.profile.advice.limits import serves
 from passlens.profile.analysis import deployment, tradeoff
 from passlens.profile.analysis.deployment import Limits
@@ -27,7 +27,6 @@ from passlens.profile.text import deployment_advice, facts, tradeoff_advice
 from passlens.profile.text.findings import Finding
 from passlens_app import cli
 from passlens_app.presentation.deployment import deployment_figure
-from passlens_app.presentation.report import run_to_report
 from passlens_app.reports import writing
 from passlens_app.window.main_window import MainWindow
 from tests.support import records
@@ -206,7 +205,7 @@ def test_a_disturbed_run_with_far_less_throughput_is_neither_best_nor_a_tie(batc
 def test_the_run_closest_to_the_limits_is_named_and_reported_if_none_keeps_to_them(limits, closest):
     (choosing,) = deployment.choices(runs := grid(), limits)
     assert f"The closest is 'balanced · {closest}'" in deployment_advice.advice(choosing)
-    assert run_to_report(runs, limits) is choosing.closest.point.run
+    assert first_run(runs, limits) is choosing.closest.point.run
 
 
 @pytest.mark.parametrize(("max_error", "is_offered"), [(1e-5, False), (1e-2, True)])

@@ -11,6 +11,7 @@ import typer
 
 from passlens.errors import OptionError
 from passlens.flags.declaration import flags_of
+from passlens.profile.advice import first_run
 from passlens.profile.analysis.deployment import Limits
 from passlens.profile.analysis.same_work import declare_same_work
 from passlens.profile.record import Profile, Run
@@ -22,7 +23,7 @@ from passlens_app.cli.output import SameWork, complain
 from passlens_app.files import REPORT_KINDS, check_report, write_file
 from passlens_app.opening import is_model, open_runs
 from passlens_app.presentation import colours
-from passlens_app.presentation.report import run_figures, run_listings, run_report, run_to_report, subtitle
+from passlens_app.presentation.report import run_figures, run_listings, run_report, subtitle
 from passlens_app.presentation.tables import to_csv
 from passlens_app.reports.trace import to_trace
 from passlens_app.terminal.text import console, plain
@@ -72,7 +73,7 @@ def report(
     if same_work:
         declare_same_work(profile.runs)
     limits = Limits(**values)
-    chosen = choose_run(profile, run) if run or not profile.runs else run_to_report(profile.runs, limits)
+    chosen = choose_run(profile, run) if run or not profile.runs else first_run(profile.runs, limits)
     if suffix == ".json":
         write_file(output, to_trace([chosen] if run else profile.runs))
     elif suffix == ".csv":
@@ -95,7 +96,7 @@ def choose_run(profile: Profile, name: str | None) -> Run:
     if not runs:
         raise OptionError("The file holds no runs. Record it again.")
     if name is None:
-        return facts.usual_run(runs)
+        return first_run(runs)
     numbers = {str(number): run for number, run in enumerate(runs, 1)}
     choices = {run.mode: run for run in runs} | {run.label: run for run in runs}
     if len(engines := dict.fromkeys(run.engine for run in runs)) > 1:

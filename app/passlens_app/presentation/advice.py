@@ -14,7 +14,6 @@ from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.record import Run
 from passlens.profile.text import units
 from passlens.profile.text.findings import Finding, failures, findings
-from passlens_app.presentation.experiments import why_incomparable
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,8 @@ class ShownAction:
 
     @property
     def command_line(self) -> str:
-        """The command that tries the action, ready to paste. It is empty once the action has been tried."""
-        return "" if self.measured else shell_line(self.command)
+        """The command that tries the action, ready to paste. It is empty if trying it gained nothing."""
+        return shell_line(self.command) if self.stands or self.source.incomparable else ""
 
 
 @dataclass(frozen=True)
@@ -84,10 +83,10 @@ def opening(run: Run, runs: Sequence[Run], answer: str = "", limits: Limits = NO
     """Returns the opening of a run. `runs` are all the runs of the profile.
 
     `answer` says which of several runs to use, and takes the place of the run's own conclusion. An action that only
-    points to another of those runs is then left out, since the answer has weighed it.
+    points to another timed run is then left out, since the answer has weighed it.
     """
     advice, serious = advise(run, runs, limits), failures(run)
-    actions = [action for action in advice.actions if not (answer and action.basis is Basis.MEASURED)]
+    actions = [action for action in advice.actions if not (answer and _is_weighed(action))]
     routine = [finding for finding in findings(run, runs) if finding not in serious]
     return Opening(
         answer or advice.conclusion,
@@ -98,8 +97,14 @@ def opening(run: Run, runs: Sequence[Run], answer: str = "", limits: Limits = NO
     )
 
 
+def _is_weighed(action: Action) -> bool:
+    return action.basis is Basis.MEASURED and bool(action.result and action.result.latency)
+
+
 def tried_actions(base: Run, new: Run) -> list[ShownAction]:
     """Returns the actions of `base` whose change `new` has, each with what was expected and what `new` measured."""
+    if attempt := results.attempted(base, new):
+        return [shown_action(attempt, base)]
     # The run is advised alone, so that its estimates are not replaced by what the other run measured.
     tried = []
     for estimate in advise(base, [base]).actions:
@@ -107,7 +112,7 @@ def tried_actions(base: Run, new: Run) -> list[ShownAction]:
         if action.basis is Basis.MEASURED:
             action = dataclasses.replace(estimate, basis=Basis.TRIED, result=new)
         if action.result:
-            tried.append(shown_action(action, base))
+            tried.append(shown_action(dataclasses.replace(action, command=None), base))
     return tried
 
 
@@ -119,8 +124,8 @@ def shown_action(action: Action, run: Run) -> ShownAction:
     stands = results.stands(action, run)
     if measured and action.result and results.gained(action.effects[0], run, action.result) is False:
         measured += " That is no gain beyond the noise."
-    if action.result and (reason := why_incomparable(run, action.result)):
-        measured, stands = f"The result does not count, because {reason}.", False
+    if action.incomparable:
+        measured, stands = f"The result does not count, because {action.incomparable}.", False
     return ShownAction(action.text, expected, measured, stands, action.why, action.how, action.command or (), action)
 
 

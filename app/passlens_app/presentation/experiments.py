@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from passlens.descriptions.passes import PASSES, REQUIRED_PASSES
-from passlens.profile.advice import figure, results, wording
+from passlens.profile.advice import commands, figure, results, wording
 from passlens.profile.analysis import kernels
 from passlens.profile.record import Candidate, Metric, Problem, Run, RunState, Variant, Verdict
 from passlens_app.presentation.configs import short_config
@@ -41,7 +41,7 @@ def experiments(run: Run | None, layers: Layers | None, selection: Selection) ->
             yield Experiment("Profile Up to Here", "", refusal="it holds only constants")
         else:
             node = layers.last_node(layer)
-            changes = {"until": node, **(_family_pins(run) if run else {})}
+            changes = {"until": node, **(commands.family_pins(run) if run else {})}
             yield Experiment("Profile Up to Here", f"Profile up to {node}", changes)
 
 
@@ -85,26 +85,11 @@ def _switched(run: Run, name: str, runs: bool) -> dict[str, Any]:
         [each for each in run.options.get(option) or () if each != name] for option in ("add_passes", "skip_passes")
     )
     (added if runs else skipped).append(name)
-    return {"add_passes": added, "skip_passes": skipped, **_family_pins(run)}
-
-
-def _family_pins(run: Run) -> dict[str, Any]:
-    """Returns the change that drops the pins of single problems, which another graph may not have."""
-    pins = run.options.get("pins") or {}
-    return {"pins": {name: config for name, config in pins.items() if run.problem(name) is None}} if pins else {}
+    return {"add_passes": added, "skip_passes": skipped, **commands.family_pins(run)}
 
 
 def _other_compiler(run: Run) -> str | None:
     return None if run.capabilities.described_names else "only Passlens's own compiler takes it"
-
-
-def why_incomparable(base: Run, new: Run) -> str | None:
-    """Returns why a run that tried a change says nothing about that change, as a phrase, or None."""
-    before, after = base.workload, new.workload
-    if before.sha256 and after.sha256 and before.until == after.until and before.sha256 != after.sha256:
-        return "the model's file changed between the two runs"
-    devices = {run.hardware.device for run in (base, new) if run.hardware} - {None}
-    return "the two runs had different devices" if len(devices) > 1 else None
 
 
 def result_text(base: Run, new: Run) -> str:
@@ -112,7 +97,7 @@ def result_text(base: Run, new: Run) -> str:
     assert new.attempt
     if new.state is not RunState.FINISHED:
         return {RunState.RUNNING: "", RunState.FAILED: "The run failed."}.get(new.state, "The run was cancelled.")
-    if reason := why_incomparable(base, new):
+    if reason := results.why_incomparable(base, new):
         return f"The results cannot be compared, because {reason}."
     metrics = [effect.metric for effect in new.attempt.effects] or [Metric.LATENCY if new.latency else Metric.COMPILE]
     parts = [text for metric in metrics if (text := _change(metric, base, new))]

@@ -41,7 +41,7 @@ PRINTED_ROWS = 20
 _POINTS = [each for each in POINTS if each.title != "Total"]  # a report has no number of inferences
 # The charts that the best actions cite go between these two groups.
 _FIRST_CHARTS = ("stages", "deployment")
-_USUAL_CHARTS = ("compile", "tradeoff", "layers", "kernels", "segments", "tuning", "skipped")
+_USUAL_CHARTS = ("compile", "tradeoff", "layers", "kernels", "segments", "skipped", "tuning")
 _NOTABLE_PASSES = 0.25  # with this share of the compile, the graph passes get the first chart
 _EVIDENCE = {
     Evidence.PASSES: ("stages",),
@@ -63,13 +63,6 @@ class Report:
     facts: facts.Facts
     notes: Sequence[str] = ()  # these follow the conclusion, and never fold away
     evidence: Mapping[Finding, Figure] = field(default_factory=dict)  # the chart that shows each, if one does
-
-
-def run_to_report(runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> Run:
-    """Returns the run to deploy, or the closest to the limits, if the runs offer that choice. Else the usual one."""
-    usual = facts.usual_run(runs)
-    choosing = deployment.around(usual, runs, limits)
-    return choosing.closest.point.run if choosing.has_choices and choosing.closest else usual
 
 
 def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> Report:
@@ -109,7 +102,7 @@ def _charts(run: Run, figures: Mapping[str, Sequence[Figure]], opened: Opening, 
     graph_s = sum(part.seconds for part in stage_parts(run) if part.stage in GRAPH_STAGES)
     by_pass = graph_s >= _NOTABLE_PASSES * elapsed(run)
     named = {**figures, "compile": [passes.graph_passes(run) if by_pass else passes.build_by_problem(run)]}
-    cited = [name for action in opened.top if action.why.evidence for name in _EVIDENCE[action.why.evidence]]
+    cited = [name for action in opened.top for name in _charts_of(action.why, figures)]
     usual = [name for name in _USUAL_CHARTS if not (is_alone and name == "tradeoff")]  # one run makes no curve
     ordered = [*(named.get(name, ()) for name in (*_FIRST_CHARTS, *cited, *usual)), *figures.values()]
     # A chart may be listed under several names. An untimed run's chart of kernels is that of their builds.
@@ -119,14 +112,20 @@ def _charts(run: Run, figures: Mapping[str, Sequence[Figure]], opened: Opening, 
     return shown
 
 
+def _charts_of(finding: Finding, figures: Mapping[str, Sequence[Figure]]) -> Sequence[str]:
+    """Returns the names of the charts that may show a finding's evidence, the best first."""
+    if finding.chart and not figures[finding.chart][0].notice:
+        return [finding.chart]
+    return _EVIDENCE[finding.evidence] if finding.evidence else ()
+
+
 def _evidence(
     opened: Opening, figures: Mapping[str, Sequence[Figure]], shown: Mapping[str, Figure]
 ) -> dict[Finding, Figure]:
     """Returns the chart of the report that shows each finding's evidence."""
     found = {}
     for finding in (*(action.why for action in opened.actions), *opened.failures, *opened.findings):
-        names = _EVIDENCE[finding.evidence] if finding.evidence else ()
-        titles = [figure.title for name in names for figure in figures[name][:1]]
+        titles = [figure.title for name in _charts_of(finding, figures) for figure in figures[name][:1]]
         if title := next((title for title in titles if title in shown), None):
             found[finding] = shown[title]
     return found

@@ -20,6 +20,7 @@ from passlens_app.presentation.advice import Opening, ShownAction, shell_lines
 from passlens_app.presentation.figures import Figure, Tiles
 from passlens_app.presentation.report import Report
 from passlens_app.presentation.tables import Listing
+from passlens_app.reports import pdf_links
 
 SHEET_WIDTH, SHEET_SCALE = 1200, 1.6
 _PDF_DPI = 120  # at which an A4 page is 992 pixels wide
@@ -37,6 +38,7 @@ class _Flow:
         self.theme, self.top = theme, margin
         self.pages: list[list[_Step]] = [[]]
         self._chart_pages: dict[str, int] = {}  # by title, from 1
+        self._has_links = bottom < math.inf  # only a PDF has pages
         self._margin, self._width, self._bottom = margin, width - 2 * margin, bottom
 
     def keep(self, height: float) -> bool:
@@ -60,6 +62,12 @@ class _Flow:
     def figure(self, area: QRectF, figure: Figure) -> None:
         self._chart_pages[figure.title] = len(self.pages)
         self.pages[-1].append(lambda canvas: draw_figure(canvas.painter, area, figure, self.theme))
+        if self._has_links:
+            anchor = self._anchor(figure)
+            self.pages[-1].append(lambda canvas: pdf_links.draw_target(canvas.painter, area.topLeft(), anchor))
+
+    def _anchor(self, figure: Figure) -> str:
+        return f"chart-{list(self._chart_pages).index(figure.title)}"
 
     def heading(self, text: str, size: int = 14) -> None:
         self.keep(6 * LINE)
@@ -136,7 +144,11 @@ class _Flow:
         def draw(canvas: Canvas) -> None:
             if page := self._chart_pages.get(chart.title):
                 where = f", page {page}" if len(self.pages) > 1 else ""
-                canvas.text(area, f"See “{chart.title}”{where}", self.theme.faint, RIGHT)
+                text = f"See “{chart.title}”{where}"
+                if self._has_links:
+                    pdf_links.draw_link(canvas.painter, area, text, self.theme.link, self._anchor(chart))
+                else:
+                    canvas.text(area, text, self.theme.faint, RIGHT)
 
         self.pages[-1].append(draw)
 

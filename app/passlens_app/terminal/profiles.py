@@ -98,8 +98,8 @@ class _Printer:
         print_conclusion(out, opened)
         out.print()
         self._tables(runs, choosing)
-        for run in runs:
-            if base := base_of(run, self._runs):
+        for run in self._runs:  # one that tried another size or a part of the model belongs to another sweep
+            if (base := base_of(run, runs)) is not None:
                 print_tried(out, base, run)
         if self._detail:
             for run in runs:

@@ -9,12 +9,12 @@ from PySide6.QtWidgets import QWidget
 
 from passlens.errors import ProfileError
 from passlens.profile import file
+from passlens.profile.advice import first_run
 from passlens.profile.analysis import same_work
-from passlens.profile.analysis.deployment import NO_LIMITS
+from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.analysis.layers import LayerTree
 from passlens.profile.record import Attempt, ModelInfo, Profile, Run
 from passlens.profile.record.model_graph import ModelGraph
-from passlens.profile.text import facts
 from passlens.pytorch.source import is_there
 from passlens_app.jobs import autosave
 from passlens_app.jobs.repeating import why_not_here
@@ -33,6 +33,8 @@ class Document(QObject):
     run_chosen = Signal()  # the user has switched to another run
     selection_changed = Signal()
     view_wanted = Signal(str)  # carries the view's title
+    chart_wanted = Signal(str)  # the chart that holds a finding's evidence, or "" for the view's first
+    limits_changed = Signal()
     report_wanted = Signal(object)  # a Report, which the user wants saved
     compile_wanted = Signal(object)  # option values that apply to this one compile, on top of the controls'
     try_wanted = Signal(object, object, bool)  # a run, actions to try on it, and whether to show the new runs
@@ -89,6 +91,11 @@ class Document(QObject):
             self.attempts = []
         self.busy_changed.emit()
 
+    def set_limits(self, limits: Limits) -> None:
+        if limits != self.limits:
+            self.limits = limits
+            self.limits_changed.emit()
+
     def compare(self, base: Run, new: Run) -> None:
         """Opens the Compare view on two runs."""
         self.baseline = base
@@ -99,7 +106,7 @@ class Document(QObject):
         self._reset(model, Profile(), None, graph)
 
     def set_profile(self, profile: Profile, path: Path | None) -> None:
-        self._reset(facts.usual_run(profile.runs).model if profile.runs else None, profile, path)
+        self._reset(first_run(profile.runs).model if profile.runs else None, profile, path)
 
     def add_runs(self, other: Profile) -> None:
         self.profile.runs += other.runs
@@ -215,7 +222,7 @@ class Document(QObject):
     ) -> None:
         self.model, self.profile, self.path, self.unsaved = model, profile, path, False
         self._outline, self._faults = Layers(LayerTree(graph)) if graph else None, {}
-        self.run = facts.usual_run(profile.runs) if profile.runs else None
+        self.run = first_run(profile.runs) if profile.runs else None
         self.selection, self.removed, self.baseline = Selection(), [], None
         self.model_changed.emit()
         self.runs_changed.emit()

@@ -21,6 +21,7 @@ _OWN_FOLDER = re.compile(r"""(?<![^\s'"(=])/[^'"\n:]{0,255}?/(?=passlens-\w{8}/|
 _FLAGS = flags_of(Options)
 # An ONNX name such as /encoder/Add looks like a path.
 _FLAGS_OF_NAMES = {name for flag in _FLAGS.values() if not isinstance(flag.kind, Location) for name in flag.names}
+_FLAGS_OF_NAMES |= {"--input-value"}
 
 
 def host_of(destination: str) -> str:
@@ -42,7 +43,7 @@ def public_command(run: Run) -> str | None:
         if before == "--remote":
             word = host_of(word)
         elif found := _path_in(before, word):
-            word = shlex.quote(found[1] + _last_name(found[2]))
+            word = shlex.quote(_without_folders(found))
         words.append(word)
     return " ".join(words)
 
@@ -54,7 +55,7 @@ def public_words(command: Sequence[str]) -> list[str]:
         if before == "--remote":
             word = host_of(word)
         elif found := _path_in(before, shlex.quote(word)):
-            word = found[1] + _last_name(found[2])
+            word = _without_folders(found)
         words.append(word)
     return words
 
@@ -100,6 +101,12 @@ def _path_in(before: str, word: str) -> re.Match[str] | None:
     except ValueError:
         bare = word
     return _PATH.fullmatch(bare)
+
+
+def _without_folders(path: re.Match[str]) -> str:
+    """Returns a word with only the last name of its path, in a form that is not taken for a flag."""
+    name = _last_name(path[2])
+    return f"./{name}" if name.startswith("-") and not path[1] else path[1] + name
 
 
 def _last_name(path: str) -> str:

@@ -14,7 +14,7 @@ from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
 from passlens.profile.diff import changes
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.record import Candidate, Problem, Profile, Run, Segment, SizeResult, Timing
-from passlens.profile.text import deployment_advice, run_warnings, side_by_side
+from passlens.profile.text import deployment_advice, run_warnings, side_by_side, tradeoff_advice
 from passlens.profile.text.cause_rows import cause_rows
 from passlens.profile.text.change_notes import change_note
 from passlens.profile.text.differences import differences
@@ -24,11 +24,21 @@ from passlens.profile.text.verdict import verdict
 def summarise(profile: Profile, limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Any]:
     """Returns a profile as JSON data. `limits` apply to its advice."""
     notes = [note for runs in tradeoff.workloads(profile.runs) for note in side_by_side.notes(runs)]
+    weighed = map(tradeoff.points, tradeoff.workloads(profile.runs))
     return {
         "runs": [_run(run, profile.runs, limits) for run in profile.runs],
         "comparison_notes": notes,
+        "tradeoff": [_tradeoff(measured, profile.runs) for measured in weighed if len(measured) > 1],
         "deployment": [_deployment(each, profile.runs) for each in deployment.choices(profile.runs, limits)],
     }
+
+
+def _tradeoff(measured: list[tradeoff.Point], runs: list[Run]) -> dict[str, Any]:
+    def places(*points: tradeoff.Point) -> list[int]:
+        return [place for place, run in enumerate(runs) if any(point.holds(run) for point in points)]
+
+    best = tradeoff.fastest(measured)
+    return {"advice": tradeoff_advice.advice(measured), "best": places(best) if best else [], "runs": places(*measured)}
 
 
 def _deployment(choosing: deployment.Deployment, runs: list[Run]) -> dict[str, Any]:

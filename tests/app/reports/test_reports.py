@@ -14,8 +14,10 @@ from PySide6.QtGui import QImage, QRawFont, QTextLayout
 from rich.console import Console
 
 from passlens.profile import file
+from passlens.profile.advice import first_run
 from passlens.profile.analysis import kernels
 from passlens.profile.analysis.kernels import KernelSummary
+from passlens.profile.private_names import public_command, public_words
 from passlens.profile.record import OutputCheck, Profile, Variant, Verdict, Verification
 from passlens_app import resources
 from passlens_app.charts.fonts import font
@@ -24,7 +26,7 @@ from passlens_app.files import file_name
 from passlens_app.opening import open_runs
 from passlens_app.presentation.configs import short_config
 from passlens_app.presentation.kernels import candidates, launches_cell, launches_text
-from passlens_app.presentation.report import run_report, run_to_report
+from passlens_app.presentation.report import run_report
 from passlens_app.terminal.profiles import Detail, print_profile
 from tests.support import migraphx_logs, records, tensorrt_logs
 
@@ -130,7 +132,7 @@ def test_a_sweeps_report_is_of_the_run_to_deploy_and_its_first_charts_follow_the
     for run, precision in zip(runs, ("native", "fp16", "bf16"), strict=True):
         run.options["precision"] = precision
         run.verification = Verification(Verdict.PASSED, outputs=[OutputCheck("y", True, 1e-4, 1e-4, 1.0)])
-    assert run_to_report(runs) is runs[1]
+    assert first_run(runs) is runs[1]
     assert "fp16" in run_report(runs[1], runs).opening.conclusion
     longest = max(file.load(EXAMPLE).runs, key=lambda run: run.compile_s)
     assert not [each for each in run_report(longest, [longest]).figures[:5] if "by pass" in each.title]
@@ -220,3 +222,22 @@ def test_a_page_and_its_findings_say_why_a_kernel_has_more_launches_than_uses(re
     assert "15 (split-K: 5 × 3)" in page
     assert "in 15 launches (split-K takes 3 launches per use)" in page
     assert next(csv.DictReader(report(path, "kernels.csv").open()))["Launches"] == "15"
+
+
+def test_a_pdf_links_each_action_to_the_chart_with_its_evidence(report):
+    runs = file.load(EXAMPLE).runs
+    made = run_report(first_run(runs), runs)
+    cited = {action.source.kind: made.evidence[action.why].title for action in made.opening.top}
+    assert cited["pins"] == "Tuning cost and gain"
+    content = report(EXAMPLE, "report.pdf").read_bytes().replace(b"\0", b"")
+    links = re.findall(rb"/Subtype /Link.*?/Dest\W*(chart-\d+)", content, re.DOTALL)
+    titles = ["the tiles", *(figure.title for figure in made.figures)]
+    assert [titles[int(link.removeprefix(b"chart-"))] for link in links] == list(cited.values())
+    assert all(content.count(link + b")") > 1 for link in links)  # its target has the name too
+
+
+def test_a_reports_commands_lose_their_folders_and_keep_their_meaning():
+    command = ["passlens", "profile", "/home/me/-a.onnx", "--input-value", "/embed/Gather_0=1", "--inputs", "/a/b.npz"]
+    public = ["passlens", "profile", "./-a.onnx", "--input-value", "/embed/Gather_0=1", "--inputs", "b.npz"]
+    assert public_words(command) == public
+    assert public_command(records.run(command=" ".join(command))).split() == public

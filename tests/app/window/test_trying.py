@@ -159,7 +159,7 @@ def test_the_advice_is_not_worked_out_again_while_an_action_is_tried(monkeypatch
     show(window, slow_run)
     press(cache_row(window).button)
     advised = []
-    monkeypatch.setattr(overview, "opening", lambda run, runs: advised.append(run) or opening(run, runs))
+    monkeypatch.setattr(overview, "opening", lambda run, runs, limits: advised.append(run) or opening(run, runs))
     window.document.runs_changed.emit()
     assert not advised
     press(cache_row(window).button)
@@ -339,3 +339,28 @@ def test_one_click_measures_the_curve_with_cold_budgeted_runs(qtbot, window, wor
     assert [point.compile_s for point in view.points] == [*(seconds + 1 for seconds in budgets), slow_run.compile_s]
     assert window.document.run is slow_run
     assert (button.text(), button.isEnabled()) == ("Measure the Curve", False)
+
+
+def test_the_example_of_two_compilers_opens_on_the_run_that_it_recommends(qtbot, window):
+    open_runs(qtbot, window, next(path for path in resources.examples() if "torch" in path.name))
+    assert (window.document.run.engine, window.document.run.mode) == ("passlens", "balanced")
+    assert visit(window, "Tradeoff").summary.text().startswith("Use balanced · passlens.")
+
+
+def test_the_overview_keeps_to_the_limits_of_the_deploy_view(qtbot, window):
+    def kinds():
+        return {row.action.kind for row in visit(window, "Overview").advice.rows if row.isVisible()}
+
+    open_runs(qtbot, window, resources.examples()[0])
+    window.document.show_run(window.document.profile.runs[-1])
+    assert "batch" in kinds()
+    visit(window, "Deploy").limits["max_latency"].setText("0.2ms")
+    assert "budget" in kinds() and "batch" not in kinds()
+
+
+def test_why_turns_to_the_chart_of_what_tuning_gained(qtbot, window):
+    window.resize(1280, 720)
+    open_runs(qtbot, window, resources.examples()[0])
+    assert not visit(window, "Kernels").returns.isVisible()
+    press(next(row for row in visit(window, "Overview").advice.rows if row.action.kind == "pins").why)
+    assert window.views["Kernels"].returns.isVisible()

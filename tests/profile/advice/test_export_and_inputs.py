@@ -110,6 +110,8 @@ def test_a_costly_tail_on_the_host_can_be_tried_by_ending_the_model_before_it(co
     assert "matmul" in {problem.family for problem in cut.problems}
     cut.latency = Timing([[100.0]])
     assert next(each for each in advise(run, [run, cut]).actions if each.kind == "host_segment").result is cut
+    run.options["pins"] = {run.problems[-1].id: run.problems[-1].winner.config}  # the cut model may lack that kernel
+    assert action_of(run, "host_segment").changes["pins"] == {}
 
 
 def test_a_host_segment_before_a_matmul_gets_a_remedy_and_no_prediction(compiled):

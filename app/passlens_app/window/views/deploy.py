@@ -71,12 +71,12 @@ class DeployView(BaseView):
             widget.show_key(current)
 
     def _read_limits(self) -> str | None:
-        """Stores the typed limits in the document, for reports. Returns an error message if one is invalid."""
+        """Stores the typed limits in the document, for the advice and reports. Returns why one is invalid, if it is."""
         texts = {name: text for name, field in self.limits.items() if (text := field.text().strip())}
         try:
             values = {name: _FLAGS[name].read([text], f"'{_FLAGS[name].title}'") for name, text in texts.items()}
         except Error as error:
-            self.document.limits = deployment.NO_LIMITS
+            self.document.set_limits(deployment.NO_LIMITS)
             return str(error)
-        self.document.limits = deployment.Limits(**values)
+        self.document.set_limits(deployment.Limits(**values))
         return None

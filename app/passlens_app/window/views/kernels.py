@@ -30,8 +30,9 @@ class KernelsView(BaseView):
         self.table = Table(kernels.KERNELS, "Filter by kernel, layer or node")
         self.configs = Table(kernels.CANDIDATES, "Filter configs")
         self._analyses = split(Qt.Orientation.Horizontal, self.returns, self.roofline)
+        self._timings = split(Qt.Orientation.Horizontal, self.times, self.candidates)
         self.charts = Gallery(
-            {"Times and candidates": split(Qt.Orientation.Horizontal, self.times, self.candidates)},
+            {"Times and candidates": self._timings},
             {"Tuning and roofline": self._analyses},
             spread_from=QSize(0, 470),
         )
@@ -54,6 +55,7 @@ class KernelsView(BaseView):
             self.roofline,
         ):
             source.picked.connect(document.select)
+        document.chart_wanted.connect(self._turn_to_chart)
         self._kernels: list[KernelSummary] = []
         self._listed: KernelSummary | None = None
 
@@ -83,6 +85,11 @@ class KernelsView(BaseView):
         self.segment_times.show_figure(segments.segment_times(run))
         for page in (self.segments, self.segment_times):
             self.tables.show_tab(page, bool(run.segments))
+
+    def _turn_to_chart(self, name: str) -> None:
+        if self.isVisible():
+            chart = {"tuning": self.returns, "roofline": self.roofline}.get(name)
+            self.charts.turn_to(self._analyses if chart and not chart.figure.notice else self._timings)
 
     def resizeEvent(self, event: object) -> None:
         self.table.hide_columns(["Layers"] if self.width() < _ALL_COLUMNS_WIDTH else [])

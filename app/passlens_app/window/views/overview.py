@@ -47,6 +47,7 @@ class OverviewView(BaseView):
         self.advice.explained.connect(self._show_evidence)
         self.tiles.picked.connect(document.reveal)
         document.headline_changed.connect(self._show_headline)
+        document.limits_changed.connect(self.refresh)
         for chart in (self.stages, self.compile, self.timeline):
             chart.picked.connect(partial(document.reveal, "Passes"))
         self.inference.picked.connect(self._explain)
@@ -76,12 +77,13 @@ class OverviewView(BaseView):
     def _show_advice(self, run: Run) -> None:
         """Works out the advice, unless only another run's compile has gone on. For a large run it is slow."""
         runs = self.document.profile.runs
-        sources = id(run), [(id(each), each.state, each.name) for each in runs]
+        limits = self.document.limits
+        sources = id(run), limits, [(id(each), each.state, each.name) for each in runs]
         if self.document.busy and run.state is not RunState.RUNNING and sources == self._advised:
             self.advice.refresh()
         else:
             self._advised = sources
-            self.advice.show_advice(run, opening(run, runs))
+            self.advice.show_advice(run, opening(run, runs, limits=limits))
 
     def _show_headline(self) -> None:
         if run := self.document.run:
@@ -102,4 +104,5 @@ class OverviewView(BaseView):
     def _show_evidence(self, finding: Finding) -> None:
         selection = Selection(finding.span, finding.problem, finding.config, finding.layer, finding.variant)
         self.document.reveal(finding.evidence or self.title, selection)
+        self.document.chart_wanted.emit(finding.chart or "")
         self.document.said.emit(finding.text)

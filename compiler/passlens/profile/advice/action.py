@@ -35,6 +35,7 @@ class Action:
     how: str = ""  # a sentence or two on making the change, where no command says it all
     basis: Basis = Basis.ESTIMATED
     result: Run | None = None  # the run that has the change
+    incomparable: str | None = None  # why that run says nothing about the change, as a phrase
 
     @property
     def metric(self) -> Metric:
@@ -50,8 +51,8 @@ class Action:
         return bool(self.changes) and self.command is not None
 
     def measured(self, effect: Effect) -> float | None:
-        """Returns an effect's figure in the run that has the change."""
-        return None if self.result is None else figure(self.result, effect.metric)
+        """Returns an effect's figure in the run that has the change, if that run counts."""
+        return None if self.result is None or self.incomparable else figure(self.result, effect.metric)
 
     def attempt(self, run: Run) -> Attempt:
         """Returns the record for a new run that tries this action of `run`."""

@@ -45,6 +45,17 @@ def same_request(first: Sequence[str], second: Sequence[str]) -> bool:
     return ours == theirs
 
 
+def values_of(run: Run, flag: str) -> list[str]:
+    """Returns the values that the run's command gives a flag."""
+    return _flag_groups(command_of(run) or ()).get(flag, [])[1::2]
+
+
+def family_pins(run: Run) -> dict[str, Any]:
+    """Returns the change that drops the pins of single problems, which another graph may not have."""
+    pins = run.options.get("pins") or {}
+    return {"pins": {name: config for name, config in pins.items() if run.problem(name) is None}} if pins else {}
+
+
 def _flag_groups(command: Sequence[str]) -> dict[str, list[str]]:
     """Groups a command's words by flag. Those before the first flag go under the empty name."""
     groups: dict[str, list[str]] = {}

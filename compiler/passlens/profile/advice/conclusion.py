@@ -9,6 +9,7 @@ from passlens.profile.advice.action import Action
 from passlens.profile.record import Metric, Origin, Run, RunState, Verdict
 
 _BOTH_SIDES = 3  # the second sentence comes from one of this many best actions
+_WRONG = "The results are wrong, and no option is known to fix them."
 
 
 def conclusion(run: Run, actions: Sequence[Action], over_limit: Sequence[Metric] = ()) -> str:
@@ -19,6 +20,8 @@ def conclusion(run: Run, actions: Sequence[Action], over_limit: Sequence[Metric]
     if not actions:
         return _no_action(run, over_limit)
     best = actions[0]
+    if run.verification.status is Verdict.FAILED and best.metric is not Metric.ERROR:
+        return _WRONG
     if best.metric is Metric.ERROR or ". " in best.why.text:
         return best.why.text
     others = (each for each in actions[1:_BOTH_SIDES] if each.metric is not best.metric and ". " not in each.why.text)
@@ -31,7 +34,7 @@ def _no_action(run: Run, over_limit: Sequence[Metric]) -> str:
     if run.state is RunState.CANCELLED:
         return "The run was cancelled, so there is nothing to advise yet."
     if run.verification.status is Verdict.FAILED:
-        return "The results are wrong, and no option is known to fix them."
+        return _WRONG
     if over_limit:
         figures = " and ".join(wording.NOUNS[metric] for metric in over_limit)
         return f"No option is known to bring the {figures} of this run within your limits."

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+
+from passlens.profile.advice import commands
 from passlens.profile.advice.action import Action, figure
 from passlens.profile.analysis.deployment import Limits
 from passlens.profile.record import Effect, Metric, Run
@@ -19,6 +22,8 @@ def serves(action: Action, run: Run, limits: Limits) -> bool:
     if action.metric is Metric.ERROR:  # wrong results come before any limit
         return True
     most, over = _by_metric(limits), broken(run, limits)
+    for tolerance in commands.values_of(run, "--tolerance"):  # the new run keeps it, and would fail beyond it
+        most[Metric.ERROR] = min(float(tolerance), most.get(Metric.ERROR, math.inf))
     if any(_rises_above(effect, most[effect.metric]) for effect in action.effects if effect.metric in most):
         return False
     return not over or action.metric in over
@@ -33,5 +38,5 @@ def _by_metric(limits: Limits) -> dict[Metric, float]:
 
 def _rises_above(effect: Effect, limit: float) -> bool:
     if effect.expected is None:  # only a lower precision has an effect on the error that is not predicted
-        return effect.metric is Metric.ERROR and limit < _LEAST_HALF_ERROR
+        return effect.metric is Metric.ERROR and limit <= _LEAST_HALF_ERROR
     return effect.expected[0] > limit and sum(effect.expected) / 2 > (effect.before or 0.0)

@@ -45,6 +45,7 @@ class Finding:
     alarming: bool = False
     layer: ModulePath | None = None
     variant: str | None = None
+    chart: str | None = None  # as `passlens report --chart` names it, if the view's first chart does not show it
 
 
 def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
@@ -204,7 +205,7 @@ def _tuning(run: Run) -> Iterator[Finding]:
     best, gain = max(tuned, key=lambda pair: pair[1])
     if gain <= 0:
         text = f"Tuning took {units.seconds(cost)} of worker time, and no config was clearly faster than eager mode's."
-        yield Finding(text, Evidence.KERNELS)
+        yield Finding(text, Evidence.KERNELS, chart="tuning")
         return
     total = sum(gain for _, gain in tuned)
     if total >= gain:
@@ -213,7 +214,7 @@ def _tuning(run: Run) -> Iterator[Finding]:
     else:
         text = f"By the tuner's own timings, {best.label} gained {units.microseconds(gain)}, "
         text += f"and the other kernels together lost {units.microseconds(gain - total)}."
-    yield Finding(text, Evidence.KERNELS, problem=best.problem.id)
+    yield Finding(text, Evidence.KERNELS, problem=best.problem.id, chart="tuning")
     idle, gained = [], 0.0
     for row, gain in sorted(tuned, key=lambda pair: pair[1] / (pair[0].tuning_s or 1e-9)):
         if gained + gain > _IDLE_GAIN * untuned:
@@ -223,7 +224,8 @@ def _tuning(run: Run) -> Iterator[Finding]:
     if (share := sum(row.tuning_s for row in idle) / cost) >= 0.1 and len(idle) < len(tuned):
         text = f"{len(idle)} of {len(tuned)} tuned kernels took {units.percent(share)} of the tuning time, "
         text += f"and saved {units.percent(gained / untuned)} of kernel time."
-        yield Finding(text, Evidence.KERNELS, problem=max(idle, key=lambda row: row.tuning_s).problem.id)
+        costliest = max(idle, key=lambda row: row.tuning_s)
+        yield Finding(text, Evidence.KERNELS, problem=costliest.problem.id, chart="tuning")
 
 
 def _layers(run: Run) -> Iterator[Finding]:

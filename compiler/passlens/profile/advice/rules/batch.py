@@ -32,7 +32,8 @@ def enlarge_the_batch(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         text += "that grows with the batch. The rest goes to launches and to reading weights."
         title = f"For throughput, use a batch of {_FACTOR * size:,}"
         effects = [ranges.latency_near(run, latency_us, _FACTOR)]
-        yield Action("batch", title, Finding(text, Evidence.KERNELS), effects, changes, weight=_THROUGHPUT_ONLY)
+        why = Finding(text, Evidence.KERNELS, chart="roofline")
+        yield Action("batch", title, why, effects, changes, weight=_THROUGHPUT_ONLY)
 
 
 def _growing_us(run: Run, roof: roofline.Ceilings) -> float:

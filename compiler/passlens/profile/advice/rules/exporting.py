@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from passlens.profile.advice import commands
 from passlens.profile.advice.action import Action, effect_on
 from passlens.profile.analysis import segments
 from passlens.profile.analysis.layers import LayerTree, layer_tree
@@ -98,7 +99,7 @@ def leave_the_host(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         action = dataclasses.replace(
             action,
             effects=[effect_on(run, Metric.LATENCY, (0.65 * compiled_us / 1000, 1.3 * compiled_us / 1000))],
-            changes={"until": end.name},
+            changes={"until": end.name, **commands.family_pins(run)},
             weight=_NEEDS_EXPORT,
             how=f"{action.how} Ending the model at {end.name} shows its latency without that work or any transfer.",
         )

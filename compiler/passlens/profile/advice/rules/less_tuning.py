@@ -48,7 +48,7 @@ def _eager(replay: Replay, gain: float, runs: Sequence[Run]) -> Iterator[Action]
     else:
         bought = "none of the extra configs was timed"
     text = f"{replay.cost_text}, and {bought}."
-    why = Finding(text, Evidence.KERNELS)
+    why = _on_tuning(text)
     yield from _shorter_mode(replay, "eager", replay.choose(), why, runs)
 
 
@@ -61,7 +61,7 @@ def _balanced(replay: Replay, gain: float, runs: Sequence[Run]) -> Iterator[Acti
     listed = sum(bool(candidate.compile_s) for candidates in choice.values() for candidate in candidates)
     text = f"Max mode built {units.counted(built - listed, 'config')} more than balanced mode would, "
     text += f"and they gained {_gains_text(replay, choice)}."
-    yield from _shorter_mode(replay, "balanced", choice, Finding(text, Evidence.KERNELS), runs)
+    yield from _shorter_mode(replay, "balanced", choice, _on_tuning(text), runs)
 
 
 def _shorter_mode(replay: Replay, mode: str, choice: Choice, why: Finding, runs: Sequence[Run]) -> Iterator[Action]:
@@ -111,9 +111,10 @@ def _shorter_list(replay: Replay, gain: float) -> Iterator[Action]:
             text = f"Tuning cut kernel time by {_gain_text(gain)}, and {1 - loss / gain:.0%} of that needed "
             text += f"{needed} in the quick-tune list."
             title = f"Cut the quick-tune list to {units.counted(length, 'config')}"
+            title = title if length else "Tune without the quick-tune list"
             effects = _effects(run, replay.compile_s(choice, timed=True), loss)
             changes, how = {"tune_list_length": length}, _prompt_cost(replay, choice)
-            yield Action("tune_list", title, Finding(text, Evidence.KERNELS), effects, changes, how=how)
+            yield Action("tune_list", title, _on_tuning(text), effects, changes, how=how)
             return
 
 
@@ -134,9 +135,13 @@ def _pins(replay: Replay, gain: float) -> Iterator[Action]:
     seconds = replay.compile_s(choice, timed=False) + (0.0 if run.on_cpu else replay.graph_s)
     changes: dict[str, Any] = {"mode": "eager", "pins": run.options.get("pins", {}) | pins} | kept_passes(run, run)
     title = with_variants(f"Pin {units.counted(len(pins), 'tuned config')}, and use eager mode", run)
-    why = Finding(text, Evidence.KERNELS, problem=paying[0].id)
+    why = _on_tuning(text, paying[0].id)
     effects, how = _effects(run, seconds, loss), _prompt_cost(replay, choice)
     yield Action("pins", title, why, effects, changes, weight=_OF_ONE_MODEL, how=how)
+
+
+def _on_tuning(text: str, problem: str | None = None) -> Finding:
+    return Finding(text, Evidence.KERNELS, problem=problem, chart="tuning")
 
 
 def _changes_to(mode: str, run: Run) -> dict[str, Any]:

@@ -30,7 +30,11 @@ _FEW_THREADS = 4  # a log does not say how many cores there are
 
 
 def advise_migraphx(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
-    if is_of(run, "migraphx") and run.target.startswith("hip"):
+    if not is_of(run, "migraphx"):
+        return
+    if run.target == "ref":
+        yield from _leave_the_reference(run)
+    elif run.target.startswith("hip") and not _is_loaded(run):
         yield from _keep_the_program(run)
         yield from _build_in_parallel(run)
         yield from _tune_less(run)
@@ -42,6 +46,19 @@ def model_cache(run: Run) -> Action:
     how = "Set ORT_MIGRAPHX_MODEL_CACHE_PATH to a folder that exists. Later sessions load the compiled model from it."
     effects = [effect_on(run, Metric.COMPILE)]
     return Action("tool_model_cache", "Keep the compiled model", repeated_at_start(run), effects, weight=0.9, how=how)
+
+
+def _is_loaded(run: Run) -> bool:
+    """Returns whether the driver loaded a saved program. Flags for the compile do nothing to a compiled one."""
+    words = without_flags(logged_words(run, "migraphx-driver") or [], [], ["--output", "-o"])
+    return any(word.endswith(".mxr") for word in words)
+
+
+def _leave_the_reference(run: Run) -> Iterator[Action]:
+    if run.latency:
+        why = Finding("The model ran on MIGraphX's reference target, which is made to check results and not for speed.")
+        command, effects = _command(run, add=["--gpu"], drop=["--ref"]), [effect_on(run, Metric.LATENCY)]
+        yield Action("tool_target", "Run it on the GPU", why, effects, command=command, how="Replace --ref by --gpu.")
 
 
 def _keep_the_program(run: Run) -> Iterator[Action]:
@@ -122,7 +139,8 @@ def _speed_up_matmuls(run: Run) -> Iterator[Action]:
     if run.precision == "native":
         command, changes = _command(run, add=["--fp16"]), if_live(run, precision="fp16")
         how = "If the model is float32, add --fp16, and check the results afterwards."
-        yield Action("tool_precision", "Use fp16", why, [latency], changes, command, weight=0.4 * share, how=how)
+        effects = [latency, effect_on(run, Metric.ERROR)]
+        yield Action("tool_precision", "Use fp16", why, effects, changes, command, weight=0.4 * share, how=how)
     if run.mode in ("eager", "balanced"):
         command = _command(run, [_EXHAUSTIVE], drop_with_values=["--compile-mode"], variables={_SKIP: None})
         effects, changes = [latency, effect_on(run, Metric.COMPILE)], if_live(run, mode="max")

@@ -38,7 +38,7 @@ def tune_more(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         text = f"The kernels {tried}, and reach only {1 - room_us / run.latency_us:.0%} of the device's ceilings."
         effects = [ranges.latency_between(run, 1 - 3 * gain_us / run.latency_us, 0.96), cost]
         how = "The compile will take many times as long." if mode == "max" else ""
-        yield Action(mode, title, Finding(text, Evidence.KERNELS), effects, changes, how=how)
+        yield Action(mode, title, Finding(text, Evidence.KERNELS, chart="roofline"), effects, changes, how=how)
 
 
 def _above_the_roofline_us(run: Run, runs: Sequence[Run]) -> float:

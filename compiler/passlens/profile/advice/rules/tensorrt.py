@@ -122,7 +122,7 @@ def _lower_the_precision(run: Run) -> Iterator[Action]:
         how = "If the model is float32, convert it first: python -m modelopt.onnx.autocast --onnx_path MODEL."
     else:
         command, how = _FP16.command(run), _FP16.how(run)
-    effects = [effect_on(run, Metric.LATENCY)]
+    effects = [effect_on(run, Metric.LATENCY), effect_on(run, Metric.ERROR)]
     yield Action(
         "tool_precision",
         "Use fp16",

@@ -35,7 +35,7 @@ def _kept(searched: Run) -> str:
 
 def take_the_variant(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     searches = run.mode == "max" and run.options.get("tuning_budget") is None
-    if searches or not (run.capabilities.search_space and run.latency_us):
+    if searches or run.options.get("pins") or not (run.capabilities.search_space and run.latency_us):
         return
     for other in reversed(tradeoff.comparable(run, runs)):
         ratio, changes = other.variants_ratio, kept_passes(other, run)
