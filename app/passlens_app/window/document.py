@@ -13,6 +13,7 @@ from passlens.profile.advice import first_run
 from passlens.profile.analysis import same_work
 from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.analysis.layers import LayerTree
+from passlens.profile.analysis.prompt import prompt_of
 from passlens.profile.record import Attempt, ModelInfo, Profile, Run
 from passlens.profile.record.model_graph import ModelGraph
 from passlens.pytorch.source import is_there
@@ -55,6 +56,7 @@ class Document(QObject):
         self.path: Path | None = None
         self.run: Run | None = None
         self.selection = Selection()
+        self.shows_prompt = False  # whether layers and kernels are shown for the prompt, in place of a step
         self.limits = NO_LIMITS  # the Deploy view's limits on latency and error
         self.unsaved = False
         self.removed: list[tuple[int, Run]] = []  # each removed run, with its former index
@@ -66,12 +68,25 @@ class Document(QObject):
     def compilable(self) -> bool:
         return bool(self.model and self.model.path and is_there(self.model.path))
 
+    def phase_of(self, run: Run) -> Run:
+        """Returns the run whose layers and kernels to show: its prompt if the user chose that, and otherwise itself."""
+        return (self.shows_prompt and prompt_of(run)) or run
+
+    def show_prompt(self, shown: bool) -> None:
+        if shown != self.shows_prompt:
+            self.shows_prompt = shown
+            if self.selection.layer:  # a layer has another kernel in each phase
+                self.selection = Selection(layer=self.selection.layer)
+                self.complete_selection()
+            self.runs_changed.emit()
+            self.selection_changed.emit()
+
     @property
     def layers(self) -> Layers | None:
         """The layers of the current run, or of the opened model if there is no run. None if no node is known."""
         if self.run is None:
             return self._outline
-        layers = Layers.of(self.run)
+        layers = Layers.of(self.phase_of(self.run))
         return layers if layers.tree.graph.nodes else None
 
     def remarks(self, layers: Layers) -> Remarks:
@@ -195,14 +210,18 @@ class Document(QObject):
     def complete_selection(self) -> None:
         """Adds this run's kernel to a selected layer that was chosen before the compile, or at another size."""
         if self.run and self.selection.layer and not self.run.problem(self.selection.problem):
-            self.selection = Layers.of(self.run).completed(self.selection)
+            self.selection = Layers.of(self.phase_of(self.run)).completed(self.selection)
 
     def step_run(self, step: int) -> None:
         if runs := self.profile.runs:
             self.show_run(runs[(self._place_of(self.run) + step) % len(runs)])
 
     def reveal(self, view: str, selection: Selection | None = None) -> None:
-        """Selects something and switches to the named view."""
+        """Selects something and switches to the named view, at the phase that launches the selected kernel."""
+        if selection and self.run and (prompt := prompt_of(self.run)):
+            in_step, in_prompt = (any(x.problem == selection.problem for x in y.launches) for y in (self.run, prompt))
+            if in_step != in_prompt:
+                self.show_prompt(in_prompt)
         self.select(selection or self.selection)
         self.view_wanted.emit(view)
 

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QHBoxLayout, QLineEdit
+from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QStackedWidget
 
 from passlens.errors import Error
 from passlens.flags.declaration import flags_of
 from passlens.profile.analysis import deployment
 from passlens.profile.record import Run
 from passlens.profile.text import deployment_advice, facts
-from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
+from passlens_app.presentation.deployment import (
+    DEPLOY_COLUMNS,
+    GENERATION_COLUMNS,
+    deploy_columns,
+    deploy_rows,
+    deployment_figure,
+)
+from passlens_app.presentation.generation import step_figure
 from passlens_app.presentation.sizes import size_figure
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document
@@ -31,9 +38,12 @@ class DeployView(BaseView):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.chart, self.table = Chart(), Table(DEPLOY_COLUMNS)
-        self.table.filter.hide()
-        self.table.set_lines(2)
+        self.chart, self.table, self._stack = Chart(), Table(DEPLOY_COLUMNS), QStackedWidget()
+        self._tables = self.table, Table(GENERATION_COLUMNS)
+        for table in self._tables:
+            table.filter.hide()
+            table.set_lines(2)
+            self._stack.addWidget(table)
         self.limits = {name: QLineEdit(placeholderText=_EXAMPLES[name]) for name in _FLAGS}
         controls = QHBoxLayout()
         for name, field in self.limits.items():
@@ -45,9 +55,9 @@ class DeployView(BaseView):
         controls.addStretch()
         self.body.insertLayout(0, controls)
         self.by_size = Chart()
-        self.arrange(split(Qt.Orientation.Horizontal, self.by_size, self.chart), self.table)
+        self.arrange(split(Qt.Orientation.Horizontal, self.by_size, self.chart), self._stack)
         self._rows: list[Row] = []
-        for source in (self.table, self.chart):
+        for source in (*self._tables, self.chart):
             source.picked.connect(lambda number: document.show_run(self._rows[number].item.run))
 
     def why_empty(self, run: Run) -> str | None:
@@ -63,8 +73,12 @@ class DeployView(BaseView):
         self.summary.setText(mistake or advice)
         self._rows = deploy_rows(choosing)
         self.chart.show_figure(deployment_figure(choosing))
-        self.by_size.setVisible(bool(run.by_size))
-        self.by_size.show_figure(size_figure(run, self.document.limits.max_latency))
+        self.by_size.setVisible(bool(run.by_size or run.generation))
+        self.by_size.show_figure(
+            (step_figure if run.generation else size_figure)(run, self.document.limits.max_latency)
+        )
+        self.table = self._tables[deploy_columns(choosing) is GENERATION_COLUMNS]
+        self._stack.setCurrentWidget(self.table)
         self.table.set_rows(self._rows)
         current = next((row.key for row in self._rows if row.item.run is run), None)
         for widget in (self.table, self.chart):

@@ -13,6 +13,7 @@ from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView, split
+from passlens_app.window.views.phase_list import PhaseList
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.graph import GraphChart
 from passlens_app.window.widgets.table import Table
@@ -30,6 +31,7 @@ class LayersView(BaseView):
         self.table = self.tree  # a model without modules may be a list too long for a tree
         self.graph, self.timeline = GraphChart(), Chart()
         self.group_blocks, self.colouring = QCheckBox("Group repeated blocks"), QComboBox()
+        self.phase = PhaseList(document)
         self._layers: Layers | None = None
         self._lay_out()
         self.group_blocks.toggled.connect(self.refresh)
@@ -59,7 +61,7 @@ class LayersView(BaseView):
 
     def show_run(self, run: Run) -> None:
         self._show_layers()
-        self.timeline.show_figure(inference.inference_timeline(run))
+        self.timeline.show_figure(inference.inference_timeline(self.document.phase_of(run)))
         self.timeline.setVisible(not self.timeline.figure.notice)
 
     def show_selection(self, run: Run | None) -> None:
@@ -92,6 +94,7 @@ class LayersView(BaseView):
         self.colouring.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         heading = QHBoxLayout()
         heading.addWidget(self.summary, 1)
+        heading.addWidget(self.phase)
         heading.addWidget(self.group_blocks)
         heading.addWidget(self.colouring)
         self.body.insertLayout(0, heading)
@@ -117,6 +120,7 @@ class LayersView(BaseView):
         layers = self._layers = document.layers
         assert layers
         remarks, tree = document.remarks(layers), layers.tree
+        self.phase.show_run(document.run)
         self.summary.setText(layers_summary(layers, remarks))
         self.table = self.tree if tree.has_modules else self._flat
         self._tables.setCurrentWidget(self.table)

@@ -45,7 +45,7 @@ class OverviewView(BaseView):
         self.body.addWidget(split(Qt.Orientation.Horizontal, self.compile, self.inference), 4)
         self.body.addWidget(self._more, 5)
         self.advice.explained.connect(self._show_evidence)
-        self.tiles.picked.connect(document.reveal)
+        self.tiles.picked.connect(self._open_tile)
         document.headline_changed.connect(self._show_headline)
         document.limits_changed.connect(self.refresh)
         for chart in (self.stages, self.compile, self.timeline):
@@ -95,7 +95,12 @@ class OverviewView(BaseView):
             self.timeline.show_figure(timeline(run))
             self.tradeoff.show_figure(tradeoff_figure(tradeoff.comparable(run, self.document.profile.runs)))
 
+    def _open_tile(self, view: str) -> None:
+        self.document.show_prompt(view == "Layers")  # only the time to first token leads there
+        self.document.reveal(view)
+
     def _explain(self, selection: Selection) -> None:
+        self.document.show_prompt(False)  # this chart is of a step
         if selection.layer and (layers := self.document.layers):
             self.document.reveal("Layers", layers.completed(selection))
         else:
