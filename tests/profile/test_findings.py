@@ -39,7 +39,7 @@ def test_a_mode_on_the_front_can_still_be_never_the_cheapest():
 @pytest.mark.parametrize(
     ("latency", "verdict", "expected"),
     [
-        (2024, Verdict.PASSED, "no faster than balanced: within the noise"),
+        (2024, Verdict.PASSED, "no faster than balanced: within run-to-run noise"),
         (2200, Verdict.PASSED, "never: 10.0% slower than balanced"),
         (100, Verdict.FAILED, "never: it failed verification"),
     ],
@@ -53,7 +53,7 @@ def test_max_may_lose(latency, verdict, expected):
 @pytest.mark.parametrize("latency", [1000, 1920, 1999, 2024, 2090, 2200])
 def test_the_tradeoff_and_a_comparison_agree_on_what_is_noise(latency):
     runs = point("balanced", 3, 2000), point("max", 13, latency)
-    assert ("within the noise" in worth(*runs)["max"]) != Comparison(*runs).latency.significant
+    assert ("within run-to-run noise" in worth(*runs)["max"]) != Comparison(*runs).latency.significant
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_lower_total_inside_the_noise_is_left_open():
     runs = point("eager", 1, 2630, latency=Timing([[1000], [2630], [4000]])), point("max", 94, 1700)
     assert worth(*runs) == {
         "eager": "cheapest up to 100,000 inferences, then can't tell",
-        "max": "can't tell from eager: within the noise",
+        "max": "can't tell from eager: within run-to-run noise",
     }
     assert tradeoff_advice.advice(tradeoff.points(runs), 1000).startswith("Use eager")
     assert tradeoff_advice.advice(tradeoff.points(runs), 1e6).startswith(

@@ -115,7 +115,10 @@ def _change(metric: Metric, base: Run, new: Run) -> str | None:
     if base.workload.until != new.workload.until:
         return f"{noun} {now} for this part, against {old}"
     text = f"{noun} from {old} to {now}"
-    if base.workload.key != new.workload.key or not (shift := results.shift(metric, base, new)):
+    if base.workload.key != new.workload.key:
+        effects = [effect for effect in new.attempt.effects if effect.metric is metric] if new.attempt else []
+        return text + "".join(wording.throughput(effect, after) for effect in effects)
+    if not (shift := results.shift(metric, base, new)):
         return text
     doubt = "" if shift.significant else ", inconclusive" if shift.inconclusive else ", within the noise"
     return f"{text} ({shift.fraction:+z.1%}{doubt})"

@@ -2,15 +2,19 @@
 
 import dataclasses
 import io
+from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
 
 from passlens.profile import file
-from passlens.profile.advice import Basis, advise, results
-from passlens.profile.record import ModelInfo, Profile, Variant, Verdict, Verification
+from passlens.profile.advice import Basis, advise, results, wording
+from passlens.profile.advice.action import Action, effect_on
+from passlens.profile.record import Disturbance, Metric, ModelInfo, Profile, Variant, Verdict, Verification
 from passlens.profile.summary import summarise
+from passlens.profile.text.findings import Finding
 from passlens_app.presentation.advice import opening
+from passlens_app.presentation.experiments import result_text
 from passlens_app.resources import ROOT
 from passlens_app.terminal.profiles import print_profile
 from tests.profile.advice.test_own_options import actions, idle, listed, made
@@ -104,3 +108,22 @@ def test_json_names_the_mode_that_the_terminal_does():
     (weighed,) = summarise(profile)["tradeoff"]
     assert weighed["advice"].startswith("Use max.") and weighed["advice"] in printed(profile.runs)
     assert [profile.runs[place].mode for place in weighed["best"]] == ["max"]
+
+
+def test_a_larger_batch_is_judged_by_its_throughput_unless_the_machine_was_busy():
+    run, larger = made(listed("a", 100)), made(listed("a", 640))
+    run.shapes, larger.shapes = {"x": [1, 8]}, {"x": [8, 8]}
+    run.target = larger.target = "cpu"
+    effect = dataclasses.replace(effect_on(run, Metric.LATENCY), work=8)
+    larger.attempt = Action("batch", "Use a batch of 8", Finding(""), [effect]).attempt(run)
+    assert wording.outcome(results.attempted(run, larger)) == "latency 640 µs for 1.25 times the throughput"
+    assert result_text(run, larger) == "Latency from 100 µs to 640 µs for 1.25 times the throughput."
+    assert results.gained(effect, run, larger)
+    larger.timing_disturbance = Disturbance(seconds=1.0, own_s=1.0, waited_s=0.9, other_s=1.0, stolen_s=0.0)
+    assert results.gained(effect, run, larger) is None
+
+
+def test_advice_on_a_range_names_the_size_that_it_rests_on():
+    run = dataclasses.replace(made(*idle()), ranges=SimpleNamespace(profiled={"sequence": 32}))
+    eager = actions(run)["eager"]
+    assert eager.why.text.endswith("gained 0.5%, at sequence 32.") and eager.how.startswith("Other sizes")

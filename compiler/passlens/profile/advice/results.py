@@ -9,6 +9,7 @@ from typing import Any
 from passlens.profile.advice import commands
 from passlens.profile.advice.action import Action, Basis, figure
 from passlens.profile.analysis import noise
+from passlens.profile.analysis.disturbance import latency_lost_us
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.record import Effect, Metric, Run, RunState, Verdict
 from passlens.profile.text.findings import Finding
@@ -81,6 +82,8 @@ def gained(effect: Effect, run: Run, result: Run) -> bool | None:
         return True
     if effect.work == 1 and after < before and (change := shift(effect.metric, run, result)):
         return None if change.inconclusive else change.significant
+    if effect.work != 1 and after / effect.work < before and (latency_lost_us(run) or latency_lost_us(result)):
+        return None
     return False
 
 

@@ -47,6 +47,13 @@ def outcome(action: Action) -> str:
     return "; ".join(["it failed verification", *parts] if result.verification.status is Verdict.FAILED else parts)
 
 
+def throughput(effect: Effect, value: float) -> str:
+    """Returns a clause on the throughput that a measured latency gives, or nothing if the work has not changed."""
+    if effect.work == 1 or not (effect.before and value):
+        return ""
+    return f" for {units.significant(effect.before * effect.work / value)} times the throughput"
+
+
 def _expected(action: Action, effect: Effect) -> str:
     noun = NOUNS[effect.metric]
     measured = action.measured(effect) if action.basis is Basis.MEASURED else None
@@ -63,7 +70,7 @@ def _expected(action: Action, effect: Effect) -> str:
 
 
 def _measured(effect: Effect, value: float) -> str:
-    text = f"{NOUNS[effect.metric]} {amount(effect.metric, value)}"
+    text = f"{NOUNS[effect.metric]} {amount(effect.metric, value)}{throughput(effect, value)}"
     if effect.expected is None:
         return text
     if effect.holds(value):

@@ -35,7 +35,7 @@ def worth(measured: Sequence[Point]) -> dict[Point, str]:
         elif doubted > start:
             found[point] = f"{_cheapest_between(start, doubted)}, then can't tell"
         else:
-            found[point] = f"can't tell from {possibly_faster(point, measured)[0].name}: within the noise"
+            found[point] = f"can't tell from {possibly_faster(point, measured)[0].name}: within run-to-run noise"
     for point in disturbed_rivals(front[-1], measured) if front else ():
         found[point] = found[point].removeprefix("never: ") + "; its timing was disturbed"
     return found
@@ -57,8 +57,8 @@ def _why_not(point: Point, front: Sequence[Point]) -> str:
     if other.leads(point):
         return f"never: {units.percent(point.latency_us / other.latency_us - 1)} slower than {other.name}"
     if point.latency_us < other.latency_us:
-        return f"can't tell from {other.name}: within the noise"
-    return f"no faster than {other.name}: within the noise"
+        return f"can't tell from {other.name}: within run-to-run noise"
+    return f"no faster than {other.name}: within run-to-run noise"
 
 
 def advice(measured: Sequence[Point], inferences: float | None = None) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from passlens.profile.analysis.prompt import step_and_prompt
 from passlens.profile.record import Effect, Run
 from passlens.profile.text import units
 from passlens.profile.text.findings import Evidence, Finding
+from passlens.profile.text.ranges import sizes_text
 
 _NEGLIGIBLE, _NEGLIGIBLE_ON_CPU = 0.03, 0.08  # shares of the latency; inside the model, about half remains
 _MOST_LOST = 0.25  # a cheaper search may give up this share of what tuning gained
@@ -31,7 +33,18 @@ def tune_less(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     actions = [*_eager(replay, gain, runs), *_balanced(replay, gain, runs)]
     if gain > _NEGLIGIBLE and run.options.get("tuning_budget") is None:
         actions += [*_budget(replay, gain), *_shorter_list(replay, gain), *_pins(replay, gain)]
-    yield from (action for action in actions if action.expected and is_worth_it(run, sum(action.expected) / 2))
+    for action in actions:
+        if action.expected and is_worth_it(run, sum(action.expected) / 2):
+            yield _at_one_size(action, run)
+
+
+def _at_one_size(action: Action, run: Run) -> Action:
+    """Says which size of a range the gains are those of. Its other sizes have kernels of their own."""
+    if not (run.ranges and any(candidate.timing for _, candidate in run.candidates())):
+        return action
+    why = dataclasses.replace(action.why, text=f"{action.why.text[:-1]}, at {sizes_text(run.ranges.profiled)}.")
+    how = f"{action.how} Other sizes may lose more, so compare their latencies too."
+    return dataclasses.replace(action, why=why, how=how.lstrip())
 
 
 def _eager(replay: Replay, gain: float, runs: Sequence[Run]) -> Iterator[Action]:
