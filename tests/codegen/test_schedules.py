@@ -11,6 +11,7 @@ from tests.support.cases import CASES, overlapping_windows
 from tests.support.harness import TARGETS, Case, check
 
 CPU_LISTS = ("avx2", "avx512", "simd128")
+AMD_FIELDS = re.compile(r",(nonkdim|kpack|waves_per_eu|dies)=\d+")  # test_amd_schedules.py forces these
 GRAPHS = {
     "pointwise": ["views", "concat"],
     "reduce": [
@@ -51,11 +52,12 @@ def forced(kind):
         name for file in files if ((name := file.name.removesuffix(".json")) in CPU_LISTS) == (kind == "cpu")
     )
     listed = [
-        (family, config)
+        (family, AMD_FIELDS.sub("", config))
         for name in names
         for family, classes in shipped_list(name).items()
-        for configs in classes.values()
+        for size_class, configs in classes.items()
         for config in configs
+        if not (name.startswith("gfx") and "8 bits" in size_class)  # the same tiles, with steps too long for fp16
     ]
     variants = [(family, config) for family, configs in VARIANTS[kind].items() for config in configs]
     return list(dict.fromkeys(variants + listed))

@@ -60,6 +60,7 @@ class Source(Struct, frozen=True):
     fills_per_block: int = 0  # for a zero-fill kernel, the elements that one block fills
     read_once: tuple[int, ...] = ()  # the arguments whose cache lines should be evicted first
     loads_half_lines: bool = False  # those arguments are loaded half a line at a time, so L2 should fetch whole lines
+    options: Mapping[str, int] = field(default_factory=dict)  # further options of Triton's back end
 
 
 class SourceStep(Struct, frozen=True):

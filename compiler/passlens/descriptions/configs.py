@@ -12,6 +12,12 @@ GPU_SHARED = {
     "release": "Programmatic dependent launch: the next kernel may start before this one stores (1), or at once (2).",
     "prefetch": "If 1, a matmul prefetches weights into L2 before waiting for the previous kernel.",
 }
+GPU_AMD = {
+    "nonkdim": "Side of the MFMA instruction: 16 or 32.",
+    "kpack": "MFMA instructions fed by one LDS load.",
+    "waves_per_eu": "Wavefronts per SIMD to compile for.",
+    "dies": "Dies (XCDs) that each get neighbouring tiles.",
+}
 GPU_MATMUL = {
     "m": "Rows of a block's output tile (1 is a GEMV, without tensor cores).",
     "n": "Columns of a block's output tile.",
@@ -25,6 +31,7 @@ GPU_MATMUL = {
     "teams": "Warp specialisation: consumer warp groups, fed by one producer warp.",
     "sliced": "If 1, a block's warps split K among themselves (sliced-K).",
     **GPU_SHARED,
+    **GPU_AMD,
 }
 GPU_ATTENTION = {
     "queries": "Queries per block.",
@@ -33,6 +40,7 @@ GPU_ATTENTION = {
     "tma": "TMA loads keys and values (1), and also stores results (2).",
     "split": "Split-KV: the most blocks that share the keys.",
     **GPU_SHARED,
+    **GPU_AMD,
 }
 GPU_REDUCE = {
     "rows": "Rows per block.",
@@ -76,8 +84,9 @@ CPU_FAMILIES: dict[str, Fields] = {
 FIELD_TABLES: dict[str, Fields] = {
     "GPU, every family but sort": GPU_SHARED,
     **{
-        f"GPU {family}": {name: text for name, text in fields.items() if name not in GPU_SHARED}
+        f"GPU {family}": {name: text for name, text in fields.items() if name not in GPU_SHARED | GPU_AMD}
         for family, fields in GPU_FAMILIES.items()
     },
+    "AMD GPU matmul and attention": GPU_AMD,
     **{f"CPU {family}": fields for family, fields in CPU_FAMILIES.items()},
 }

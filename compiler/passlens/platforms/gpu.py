@@ -10,7 +10,7 @@ from passlens.ir.ops import GEMV_ROWS, Anchor
 from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel, Matmul, Sorting
-from passlens.kernels.spaces import AnySpace, gpu
+from passlens.kernels.spaces import AnySpace, amd, gpu
 from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
 from passlens.kernels.spaces.gpu.sort import SortConfig, SortSpace
 from passlens.passes.base import Traits
@@ -31,12 +31,13 @@ class TritonBackEnd(BackEnd):
         Anchor.ATTENTION: gpu.AttentionSpace,
         Anchor.SORT: SortSpace,
     }
+    gemv_space: ClassVar[type[gpu.GemvSpace]] = gpu.GemvSpace
     tool_package = "triton"
     unit = "multiprocessor"
 
     def space(self, kernel: Kernel) -> AnySpace:
         if isinstance(kernel.core, Matmul) and kernel.core.m.extent <= GEMV_ROWS:
-            return gpu.GemvSpace(kernel, kernel.core, self.arch, self.costs)
+            return self.gemv_space(kernel, kernel.core, self.arch, self.costs)
         return super().space(kernel)
 
     @property
@@ -95,6 +96,12 @@ class Nvidia(TritonBackEnd):
 
 
 class Amd(TritonBackEnd):
+    spaces: ClassVar[Mapping[Anchor, type[AnySpace]]] = {
+        **TritonBackEnd.spaces,
+        Anchor.MATMUL: amd.AmdMatmulSpace,
+        Anchor.ATTENTION: amd.AmdAttentionSpace,
+    }
+    gemv_space = amd.AmdGemvSpace
     tool_chain = "passlens.codegen.triton.amd"
     unit = "compute unit"
 

@@ -13,7 +13,7 @@ import time
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source
 from passlens.codegen.binary_cache import NotCached
 from passlens.ir.ops import SKINNY_GEMM_ROWS
-from passlens.kernels.description import Attention, Elements, Load, Matmul, Reduction
+from passlens.kernels.description import Attention, Elements, Kernel, Load, Matmul, Reduction
 from passlens.kernels.occupancy import waves
 from passlens.options import Mode
 from passlens.platforms.candidate import build as build_candidate
@@ -145,9 +145,14 @@ def take_from_cache(candidates: Candidates) -> bool:
     return True
 
 
+def has_small_buffers(kernel: Kernel) -> bool:
+    """Returns whether AMD's buffer instructions can reach all of a kernel's memory."""
+    return all(buffer.size < _SMALL_ELEMENTS for buffer in kernel.buffers)
+
+
 def _options(candidates: Candidates, config: str, read_only: bool = False) -> BuildOptions:
     context = candidates.context
-    small = all(buffer.size < _SMALL_ELEMENTS for buffer in candidates.problem.kernel.buffers)
+    small = has_small_buffers(candidates.problem.kernel)
     cache = context.caches.binaries(context.target, read_only)
     return BuildOptions(context.target.arch, config, context.options.opt_level, small, cache)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from triton import knobs
 from triton._C.libtriton import llvm
 
 from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
@@ -14,6 +15,9 @@ from passlens.runtime.binary import Binary
 
 # Without this attribute, each masked load is a branch, and LLVM unrolls loops of those until registers spill.
 _UNDER_2_GIB: PointerAttribute = ("tt.pointer_range", 32)
+# Triton's in-thread transpose is on by default for gfx942, and in later versions for RDNA too. Without it, an operand
+# that is not contiguous along K, such as attention's V, is read from LDS two bytes at a time.
+_TRANSPOSING = "gfx942", "gfx11", "gfx12"
 _KERNEL_ATTRIBUTE = '"amdgpu-flat-work-group-size"'
 # LLVM's optimiser infers these attributes, so only -O0 needs them added. Without them a kernel asks the runtime for a
 # heap, a queue and a hostcall buffer, and a host without PCIe atomics refuses the last.
@@ -24,17 +28,27 @@ _NO_SERVICES = " ".join(
 
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-    lowering = Lowering(source, options.arch, options.arch.name, log, [_UNDER_2_GIB] if options.small_buffers else [])
-    with _llvm_level(options.opt_level):
-        lowering.to_llvm()
+    try:
+        lowering = _lowered(source, options, log, transposes=options.arch.name.startswith(_TRANSPOSING))
+    except RuntimeError:  # the in-thread transpose fails on some operands that are joined from several loads
+        lowering = _lowered(source, options, log, transposes=False)
     if options.opt_level == 0:
         lowering.rewrite(lambda text: text.replace(_KERNEL_ATTRIBUTE, f"{_NO_SERVICES} {_KERNEL_ATTRIBUTE}"))
     assembly = log.texts["assembly"] = lowering.run("amdgcn")
     registers = number_in_report(r"\.vgpr_count:\s+(\d+)", assembly)  # accumulation registers included
     spill_bytes = number_in_report(r"\.private_segment_fixed_size:\s+(\d+)", assembly)
-    scalar_registers = number_in_report(r"\.sgpr_count:\s+(\d+)", assembly)
-    log.analysis = lowering.analysis(amdgcn.read(assembly), registers, scalar_registers)
+    # LLVM enforces `waves_per_eu` by reserving more registers than the kernel uses.
+    reserved = (number_in_report(rf"Num{kind}GPRsForWavesPerEU: (\d+)", assembly) for kind in "VS")
+    log.analysis = lowering.analysis(amdgcn.read(assembly), *reserved)
     return lowering.binary(lowering.run("hsaco"), registers, spill_bytes)
+
+
+def _lowered(source: Source, options: BuildOptions, log: BuildLog, transposes: bool) -> Lowering:
+    lowering = Lowering(source, options.arch, options.arch.name, log, [_UNDER_2_GIB] if options.small_buffers else [])
+    with _llvm_level(options.opt_level), knobs.amd.scope():
+        knobs.amd.use_in_thread_transpose = transposes
+        lowering.to_llvm()
+    return lowering
 
 
 @contextlib.contextmanager

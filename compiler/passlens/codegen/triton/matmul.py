@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
-from passlens.codegen.triton import tma
+from passlens.codegen.triton import float32_parts, tma
 from passlens.codegen.triton.deinterleave import give_accumulators, go_to_results
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.language import TileRange, TritonEmitter, type_name
@@ -22,6 +22,7 @@ from passlens.ir.index import Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Matmul
 from passlens.kernels.quantised_weights import terms_in_a_run
+from passlens.kernels.spaces.amd.compute_unit import bf16_parts
 from passlens.kernels.spaces.gpu import SLICE_WIDTH, MatmulConfig, Tma
 from passlens.kernels.spaces.gpu.dependent_launch import Release
 from passlens.kernels.tma_views import StridedArray, epilogue_views
@@ -129,6 +130,8 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
         out.line(
             f"{part.accumulator} = tl.zeros(({config.m}, {part.columns.size}), {type_name(core.operands.accumulator)})"
         )
+    if cuts := bf16_parts(core.operands, out.arch):
+        out.line(*(f"{part.accumulator}_rest = {part.accumulator}" for part in parts))
     steps = ceil_div(core.k.extent, config.k)
     by_tma = bool(config.tma) and config.is_pipelined(steps)
     with each_step(out, steps) as step:
@@ -142,8 +145,15 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
                 write_quantised_operand(out, b_names[part.accumulator], core, step, config.k)
             else:
                 write_operand(out, b_names[part.accumulator], core.b, core, (core.k, core.n), core.k, by_tma)
+        for operand in ("a", *b_names.values()):
+            float32_parts.cut(out, operand, cuts)
         for accumulator, b in b_names.items():
-            out.line(f"{accumulator} = tl.dot(a, {b}, {accumulator}{out.input_precision(core.operands)})")
+            if cuts:
+                float32_parts.multiply(out, accumulator, "a", b, cuts)
+            else:
+                out.line(f"{accumulator} = tl.dot(a, {b}, {accumulator}{out.input_precision(core.operands)})")
+    for part in parts if cuts else ():
+        float32_parts.add_rest(out, part.accumulator)
 
 
 def _column_slices(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:

@@ -14,6 +14,7 @@ from passlens.codegen.emitter import Code
 from passlens.codegen.reduce_common import reduced_values, split_stores
 from passlens.codegen.triton import matmul, warp_specialised
 from passlens.codegen.triton.attention import attention
+from passlens.codegen.triton.dies import group_blocks_by_die
 from passlens.codegen.triton.epilogue import load_early, load_starts
 from passlens.codegen.triton.gemv import gemv
 from passlens.codegen.triton.language import TritonEmitter, type_name
@@ -28,6 +29,7 @@ from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Re
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release
+from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig
 from passlens.kernels.spaces.gpu.pointwise import transposed_sides
 
 _EARLY_LOADS_PER_WARP = 1024  # the elements of each operand that a warp's registers can hold until they are used
@@ -63,7 +65,10 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         case _:
             raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
     cluster = config.cluster if isinstance(config, MatmulConfig) else 1
-    return _source(out, grid, warps, stages, cluster)
+    if not isinstance(config, MatrixConfig):
+        return _source(out, grid, warps)
+    group_blocks_by_die(out, grid, config.dies)
+    return replace(_source(out, grid, warps, stages, cluster), options=config.triton_options)
 
 
 def _source(out: TritonEmitter, grid: int, warps: int, stages: int = 1, cluster: int = 1) -> Source:

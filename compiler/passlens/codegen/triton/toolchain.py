@@ -67,6 +67,7 @@ class Lowering:
                     "num_ctas": source.cluster,
                     "sanitize_overflow": False,
                     "extern_libs": libraries,
+                    **source.options,
                 }
             )
             backend.add_stages(self._stages, settings, Language.GLUON if source.is_gluon else Language.TRITON)

@@ -20,7 +20,8 @@ from passlens.kernels.description import Attention, Kernel, Load
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, with_pdl
+from passlens.kernels.spaces.gpu.dependent_launch import Release, with_pdl
+from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig, why_not_for_nvidia
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid, why_tma_malformed
 from passlens.kernels.tma_views import operand_view
@@ -28,10 +29,9 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
 _BIAS_PENALTY = 1.5  # on an H100, a bias needs TMA, and tiles and stages so small that many blocks share a unit
-_MAX_COPIED = 64  # KV cache elements that a thread copies; twice as many take ptxas several times as long
 
 
-class AttentionConfig(GpuConfig, frozen=True):
+class AttentionConfig(MatrixConfig, frozen=True):
     """An attention in which a block takes `queries` rows through all keys, `keys` at a time.
 
     With `split`, up to that many blocks share the keys (split-KV), and a second launch combines their results.
@@ -59,6 +59,7 @@ def head_tile(extent: int) -> int:
 
 class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     config_type = AttentionConfig
+    most_copied = 64  # KV cache elements that a thread copies; twice as many take ptxas several times as long
 
     def configs(self) -> Iterator[AttentionConfig]:
         tiles = ((16, 1), (16, 4), (32, 2), (32, 4), (64, 4), (128, 4), (128, 8))
@@ -122,7 +123,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
         if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
-        return why_tma_invalid(config.tma, self.arch)
+        return why_tma_invalid(config.tma, self.arch) or why_not_for_nvidia(config, self.arch)
 
     @property
     def size_class(self) -> str:
@@ -222,8 +223,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
                 SkipKind.REGISTERS,
                 f"each thread would hold {per_thread} accumulators; its registers hold about {limit}",
             )
-        if self._copies and config.keys * (depth + width) > _MAX_COPIED * config.warps * self.arch.lanes:
-            reason = f"each thread would copy over {_MAX_COPIED} KV cache elements at once, which is slow to build"
+        if self._copies and config.keys * (depth + width) > self.most_copied * config.warps * self.arch.lanes:
+            reason = f"each thread would copy over {self.most_copied} KV cache elements at once, which is slow to build"
             return SkipReason(SkipKind.REGISTERS, reason)
         return oversized("the queries", config.queries, core.query.extent, MIN_TILE) or oversized(
             "the keys", config.keys, core.key.extent, 32

@@ -27,6 +27,7 @@ from passlens.kernels.spaces.gpu.matmul_configs import (
     MatmulConfig,
     for_8_bit_operands,
 )
+from passlens.kernels.spaces.gpu.matrix_config import why_not_for_nvidia
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid
 from passlens.kernels.tma_views import epilogue_views, operand_view, warp_specialised_views
@@ -216,6 +217,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return (
             self._why_too_narrow_to_deinterleave(narrowest)
             or why_tma_invalid(config.tma, self.arch)
+            or why_not_for_nvidia(config, self.arch)
             or why_split_invalid(self.kernel, config.split, takes_row_sums=True)
         )
 

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from passlens.descriptions.configs import GPU_MATMUL
 from passlens.kernels.config import power_of_two
-from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig
+from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, why_tma_malformed
 
 LOADED_LINES, LOADED_TERMS = 8, 32  # the shape of one warp's load in sliced-K: 16 bytes for each thread
 
 
-class MatmulConfig(GpuConfig, frozen=True):
+class MatmulConfig(MatrixConfig, frozen=True):
     """A matmul in which a block computes an m x n tile in steps of k, with loads issued `stages` - 1 steps ahead.
 
     With `split`, that many blocks share the tile's sum (split-K). With `cluster`, that many share its area. With
@@ -60,7 +60,7 @@ class MatmulConfig(GpuConfig, frozen=True):
     def why_malformed(self) -> str | None:
         if self.is_gemv:
             if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):
-                return "m=1 (a GEMV) takes no split, cluster, tma, persist, peel, teams, sliced, release or prefetch"
+                return "m=1 (a GEMV) takes no split, and no other field but n, k, warps and stages"
             return self._not_a_power_of_two(1, "n", "warps") or self._not_a_power_of_two(MIN_TILE, "k")
         if self.sliced:
             return self._why_sliced_k_malformed()
@@ -79,7 +79,7 @@ class MatmulConfig(GpuConfig, frozen=True):
 
     def _why_sliced_k_malformed(self) -> str | None:
         if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, sliced=1):
-            return "sliced must be 0 or 1, and takes no split, cluster, tma, persist, peel, teams, release or prefetch"
+            return "sliced must be 0 or 1, and takes no split, and no other field but m, n, k, warps and stages"
         return (
             super().why_malformed()
             or self._not_a_power_of_two(LOADED_LINES, "m", "n")
@@ -89,7 +89,7 @@ class MatmulConfig(GpuConfig, frozen=True):
 
     def _why_warp_specialisation_malformed(self) -> str | None:
         if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL, teams=self.teams):
-            return "teams needs tma=2, and takes no split, cluster, persist, peel, release or prefetch"
+            return "teams needs tma=2, and takes no split, and no other field but m, n, k, warps and stages"
         if self.teams > 2 or self.warps != 4 or self.m < 64 or self.stages < 2:
             return "teams must be 1 or 2, and needs warps=4, m of 64 or more, and 2 stages or more"
         if max(self.m, self.n, self.k) > 256:

@@ -1,0 +1,148 @@
+"""Lists and ranks the configs of flash attention on AMD's matrix cores."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from passlens.kernels.attention_masks import with_window_mask_for_tiles
+from passlens.kernels.config import ceil_div
+from passlens.kernels.dataflow import values_under
+from passlens.kernels.description import Load
+from passlens.kernels.spaces.amd import compute_unit as amd
+from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
+from passlens.profile.outcomes import SkipReason
+
+# Queries and warps. Triton divides the first matmul among the warps by its rows alone, so a warp with fewer rows than a
+# matrix instruction would repeat another's work.
+_TILES = (16, 1), (32, 2), (64, 4), (128, 8)
+_CDNA_TILES = *_TILES, (128, 4), (256, 8)  # a wavefront of 64 lanes has the registers for 32 queries
+_KEYS, _MANY_KEYS = (16, 32, 64), 128
+_SCORE_INSTRUCTIONS = 6  # the softmax's work for each score
+_STEP_INSTRUCTIONS = 40  # and for each step, besides rescaling the result
+_OTHER_REGISTERS = 32
+_TRANSPOSED_VALUES = 16  # a lane must load this many values of V to transpose them, or LDS is read two bytes at a time
+
+
+class AmdAttentionSpace(AttentionSpace):
+    """The attention configs of CDNA and RDNA."""
+
+    most_copied = 128
+
+    @functools.cached_property
+    def _unit(self) -> amd.ComputeUnit:
+        return amd.compute_unit(self.arch)
+
+    @functools.cached_property
+    def _sides(self) -> tuple[int, int]:
+        return head_tile(self.core.depth.extent), head_tile(self.core.width.extent)
+
+    def configs(self) -> Iterator[AttentionConfig]:
+        return itertools.chain(self._usual, self._variations)
+
+    @functools.cached_property
+    def _usual(self) -> dict[AttentionConfig, None]:
+        """Each tile and pipeline, with the AMD options that suit it."""
+        shapes = itertools.product(_CDNA_TILES if self._unit.is_cdna else _TILES, _KEYS, (1, 2))
+        plain = [AttentionConfig(queries, keys, warps, stages) for (queries, warps), keys, stages in shapes]
+        if self._has_few_blocks and not self.core.softmax_qdq:
+            queries = min(head_tile(self.core.query.extent), 64)
+            for keys, split in itertools.product(_KEYS, (2, 4, 8, 16, 32, 64)):
+                plain.append(AttentionConfig(queries, keys, queries // amd.INSTRUCTION_SIDE, 1, split=split))
+        return dict.fromkeys(map(self._with_options, plain))
+
+    def _with_options(self, config: AttentionConfig) -> AttentionConfig:
+        waves = amd.waves_per_eu(config.warps, self._registers(config), self._lds_bytes(config), self.arch)
+        if not self._unit.is_cdna:
+            return replace(config, waves_per_eu=waves)
+        least_depth = amd.least_depth_for_kpack(self.core.operands, self.arch)
+        packs = self._unit.has_kpack and min(self._sides[0], config.keys) >= least_depth
+        # Under a causal mask or in a padded graph, the blocks with the most work would all go to the first dies.
+        is_uneven = self._has_window or bool(self.kernel.limits)
+        dies = 1 if is_uneven or self.core.query.extent <= config.queries else self._unit.dies(self.arch)
+        return replace(config, nonkdim=amd.INSTRUCTION_SIDE, kpack=1 + packs, waves_per_eu=waves, dies=dies)
+
+    @functools.cached_property
+    def _has_window(self) -> bool:
+        return with_window_mask_for_tiles(self.kernel, self.core, _KEYS[0])[1] is not None
+
+    @property
+    def _variations(self) -> Iterator[AttentionConfig]:
+        for config in self._usual:
+            if config.queries < 64 or config.keys not in (32, 64) or config.split > 1:
+                continue
+            varied = [replace(config, waves_per_eu=0)]
+            if self._unit.is_cdna and config.queries >= 32 * config.warps and self._sides[1] >= 32:
+                varied.append(replace(config, nonkdim=32))
+            if config.keys == _KEYS[-1]:
+                varied.append(replace(config, keys=_MANY_KEYS))
+            yield from (each for each in varied if each != config)
+
+    @property
+    def runners_up(self) -> int:
+        return max(super().runners_up, 2)
+
+    def estimate(self, config: AttentionConfig) -> float:
+        time = super().estimate(replace(config, keys=min(config.keys, _KEYS[-1])))
+        return amd.rank(time, self._registers(config), is_variation=config not in self._usual)
+
+    def _estimate_for(self, config: AttentionConfig, share: float) -> float:
+        """Estimates one compute unit's clocks: its blocks' work, and the waits that they cannot hide for each other."""
+        core, unit, parts = self.core, self._unit, self.kv_splits(config)
+        queries, keys = (
+            math.ceil(x.extent * (share if self.kernel.limits_of(x) else 1)) for x in (core.query, core.key)
+        )
+        steps = self._steps(config) if parts > 1 else ceil_div(keys, config.keys)
+        per_unit = ceil_div(core.batch.extent * ceil_div(queries, config.queries) * parts, self.arch.units)
+        fitting = amd.resident_blocks(config.warps, self._registers(config), self._lds_bytes(config), self.arch)
+        resident = min(fitting, per_unit)
+        busy = min(resident * config.warps / amd.SIMDS, 1)
+
+        multiplying = 2 * config.queries * config.keys * sum(self._sides) / unit.flops(core.operands, self.arch)
+        for_a_lane = config.queries * (config.keys * _SCORE_INSTRUCTIONS + self._sides[1]) / self.arch.lanes
+        clocks_of_an_instruction = 4 if unit.is_cdna else 1
+        softmax = (for_a_lane + _STEP_INSTRUCTIONS * config.warps) * clocks_of_an_instruction / amd.SIMDS
+        loaded = config.keys * sum(self._sides) * core.operands.dtype.size
+        if config.keys * self._sides[1] < _TRANSPOSED_VALUES * config.warps * self.arch.lanes:
+            softmax += config.keys * self._sides[1] / self.arch.lanes * config.warps / amd.SIMDS
+        through_lds = loaded * (1 + config.warps * unit.operand_copies) / unit.lds_bytes
+        step = math.hypot((multiplying + softmax) / busy, loaded / unit.load_bytes, through_lds)
+        hidden = step * (resident if config.stages > 1 else resident - 1)
+        stall = amd.BARRIER * (3 - config.stages) + max(amd.LOAD_LATENCY - hidden, 0)
+
+        if core.softmax_qdq and steps > 1:
+            steps *= 2  # it makes two passes over the keys
+        time = per_unit * steps * step + ceil_div(per_unit, resident) * (steps * stall + amd.BLOCK_START)
+        return time + (amd.FURTHER_LAUNCH + amd.BARRIER * parts / 10 if parts > 1 else 0)
+
+    def _lds_bytes(self, config: AttentionConfig) -> int:
+        return max(config.keys * sum(self._sides), config.queries * self._sides[0]) * self.core.operands.dtype.size
+
+    @functools.cached_property
+    def _bias_count(self) -> int:
+        """The number of masks and biases that a score loads."""
+        values = (self.kernel.values[number] for number in values_under(self.kernel, [self.core.score]))
+        return sum(isinstance(each, Load) and self.core.key in each.index.atoms() for each in values)
+
+    def _registers(self, config: AttentionConfig) -> int:
+        """Estimates a lane's registers in the main loop."""
+        (depth, width), (k, v), threads = self._sides, self._operand_loads, config.warps * self.arch.lanes
+        # An emulated float32 operand is held both whole and in its bf16 parts.
+        is_emulated = amd.bf16_parts(self.core.operands, self.arch) > 0
+        operand_registers = (2.5 if is_emulated else self.core.operands.dtype.size / 4) * self._unit.operand_copies
+        rows = config.queries / threads
+        held = rows * (width * (1 + is_emulated) + depth * operand_registers)
+        scores = rows * config.keys * (1 + operand_registers + self._bias_count + self._has_window)
+        loading = sum(amd.loading_registers(x, config.keys * side / threads) for x, side in ((k, depth), (v, width)))
+        fragments = 2 * amd.INSTRUCTION_SIDE * max(config.keys, 32) / self.arch.lanes * operand_registers
+        return round(held + scores + loading + fragments) + _OTHER_REGISTERS
+
+    def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
+        depth, width = self._sides
+        return super().why_invalid(config) or amd.why_options_invalid(
+            config, min(config.queries, config.keys, width), min(depth, config.keys), self.core.operands, self.arch
+        )

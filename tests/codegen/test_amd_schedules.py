@@ -1,0 +1,140 @@
+"""AMD's schedules and heuristics: their results on the interpreter, and their assembly."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens import platforms
+from passlens.architecture import AMD_GPUS, Platform
+from passlens.platforms.gpu import Amd, Interpreter
+from passlens.runtime import targets
+from passlens.tuning.quick_tune_lists import shipped_list
+from tests.support.built import attention, built, eager_pick, gemm, heaviest
+from tests.support.cases import CASES
+from tests.support.graphs import Model
+from tests.support.harness import check
+
+
+class AmdInterpreter(Interpreter, Amd):
+    pass
+
+
+@pytest.fixture
+def interpret_as(monkeypatch):
+    """Makes the `interpreter` target run the source that an AMD GPU would get."""
+
+    def choose(name):
+        monkeypatch.setattr(targets, "INTERPRETER", dataclasses.replace(AMD_GPUS[name], platform=Platform.INTERPRETER))
+        monkeypatch.setitem(platforms._BACK_ENDS, Platform.INTERPRETER, AmdInterpreter)
+
+    return choose
+
+
+@pytest.mark.parametrize(
+    ("arch", "precision"), [("gfx942", "fp16"), ("gfx1201", "native"), ("gfx1100", "fp16"), ("gfx90a", "tf32")]
+)
+@pytest.mark.parametrize("name", ["gemm", "strided_dilated_grouped_conv"])
+def test_the_eager_picks_are_right(name, arch, precision, interpret_as):
+    interpret_as(arch)
+    check(CASES[name], "interpreter", precision=precision)
+
+
+@pytest.mark.parametrize("dies", [2, 3, 8])
+@pytest.mark.parametrize(
+    ("name", "family", "config"),
+    [
+        ("gemm", "matmul", "v1:m=16,n=16,k=32,warps=1,stages=2,split=2"),
+        ("attention", "attention", "v1:queries=16,keys=32,warps=1,stages=2"),
+    ],
+)
+def test_grouping_blocks_by_die_computes_every_tile_once(name, family, config, dies):
+    run = check(CASES[name], "interpreter", pins={family: f"{config},dies={dies}"})
+    assert all(problem.winner.grid > dies for problem in run.problems if problem.family == family)
+
+
+@pytest.mark.parametrize("grid", [9, 16, 21])
+def test_each_die_gets_a_run_of_neighbouring_tiles(grid):
+    problem = heaviest(gemm(16 * grid, 32, 16), "gfx942")
+    space = platforms.back_end_of(AMD_GPUS["gfx942"])
+    config = space.space(problem.kernel).config_type.parse("v1:m=16,n=16,k=32,warps=1,stages=1,dies=8")
+    (formula,) = re.findall(r"block = (block.*)", space.generate(problem.kernel, config).text)
+    tiles = eval(formula, {"block": np.arange(grid), "tl": np})
+    assert [tile for die in range(8) for tile in tiles[die::8]] == list(range(grid))
+
+
+def product_on_rdna(a, b, interpret_as, precision="native"):
+    interpret_as("gfx1201")
+    m = Model()
+    proto = m.proto(m.MatMul(m.input(*a.shape, name="a"), m.input(*b.shape, name="b")))
+    with passlens.compile(proto, "interpreter", "eager", precision) as program:
+        (result,) = program.run({"a": a, "b": b}).values()
+    return result
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("native", 2**-22), ("tf32", 2**-13)])
+def test_bf16_parts_keep_the_precision(precision, limit, interpret_as):
+    """The operands are positive, so that any bias of the parts would add up."""
+    a, b = np.random.default_rng(0).uniform(1, 2, (2, 32, 32)).astype(np.float32)
+    exact = a.astype(np.float64) @ b
+    assert np.abs(product_on_rdna(a, b, interpret_as, precision) / exact - 1).max() < limit
+
+
+def test_bf16_parts_keep_infinities_nans_and_the_largest_number(interpret_as):
+    a, b = np.zeros((32, 32), np.float32), np.full((32, 32), 0.7, np.float32)
+    a[:4, 0] = np.inf, -np.inf, np.nan, np.finfo(np.float32).max
+    a[4, 0] = np.array(0x7FFFFFFF, np.uint32).view(np.float32)  # a NaN that rounding would carry into the sign
+    np.testing.assert_allclose(product_on_rdna(a, b, interpret_as), a[:, :1] * b[:1], 1e-6)
+
+
+@pytest.mark.parametrize(("arch", "longest"), [("gfx942", 339), ("gfx1201", 348)])
+def test_attentions_loop_is_short_and_repeats_no_matrix_instruction(arch, longest):
+    """The limit is for 16 queries by 64 keys in each warp, which take 32 matrix instructions."""
+    problem = heaviest(attention(8, 12, 1024, 64), arch)
+    queries, keys, warps = map(int, re.findall(r"=(\d+)", eager_pick(problem, arch))[:3])
+    loop, work = built(problem, arch)[1].analysis.main_loop, queries // warps * keys / (16 * 64)
+    assert (loop.is_loop, loop.matrix, loop.spills) == (True, 32 * work, 0)
+    assert loop.instructions <= longest * work
+    assert min(loop.shared_loads) >= 8
+
+
+def test_attention_with_large_heads_does_not_spill_on_rdna():
+    assert built(heaviest(attention(8, 8, 1024, 128), "gfx1201"), "gfx1201")[1].analysis.main_loop.spills == 0
+
+
+def test_the_options_reach_triton():
+    problem, tile = heaviest(gemm(256, 4096, 256), "gfx942"), "v1:m=64,n=64,k=32,warps=4,stages=2"
+    _, log = built(problem, "gfx942", f"{tile},nonkdim=16,kpack=2,waves_per_eu=3")
+    assert "v_mfma_f32_16x16x16" in log.texts["assembly"]
+    assert "kWidth = 8" in log.texts["mlir"]
+    assert (log.analysis.occupancy.warps, log.analysis.occupancy.limit) == (12, "registers")
+
+
+@pytest.mark.parametrize(
+    ("target", "fields", "reason"),
+    [
+        ("cuda:sm_90", "k=32,nonkdim=16", "are for AMD GPUs"),
+        ("hip:gfx1201", "k=32,nonkdim=16", "gfx1201 has none"),
+        ("hip:gfx950", "k=32,kpack=2", "no kpack for gfx950"),
+        ("hip:gfx942", "k=16,kpack=2", "at least 32 terms"),
+        ("hip:gfx942", "k=32,nonkdim=32", "at least that many rows"),
+        ("hip:gfx942", "k=32,waves_per_eu=9", "at most 8 wavefronts"),
+        ("hip:gfx942", "k=32,nonkdim=8", "must be 16 or 32"),
+        ("hip:gfx942", "k=32,dies=0", "dies must be from 1"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(target, fields, reason):
+    pins = {"matmul": f"v1:m=16,n=64,warps=4,stages=2,{fields}"}
+    with pytest.raises(passlens.Error, match=reason):
+        passlens.compile(gemm(64, 64, 64), target, "eager", "fp16", pins=pins)
+
+
+@pytest.mark.parametrize("arch", AMD_GPUS)
+def test_every_listed_config_applies_to_its_architecture(arch):
+    for family, model in ("matmul", gemm(512, 512, 512)), ("attention", attention(1, 4, 512, 64)):
+        space = platforms.back_end_of(AMD_GPUS[arch]).space(heaviest(model, arch).kernel)
+        listed = [space.config_type.parse(x) for configs in shipped_list(arch)[family].values() for x in configs]
+        assert listed
+        assert not [config for config in (*listed, *space.configs()) if space.why_invalid(config)]
