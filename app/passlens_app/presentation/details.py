@@ -11,9 +11,11 @@ from passlens.descriptions.spans import MEASURE_SPANS
 from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis import kernels, passes
 from passlens.profile.analysis.attribution import Work, work_of
+from passlens.profile.analysis.bounds import kernel_bounds
 from passlens.profile.analysis.layers import ON_HOST, Layer
 from passlens.profile.record import Candidate, ModelInfo, Problem, Run, Span, Variant
-from passlens.profile.text import facts, segment_notes, units
+from passlens.profile.text import facts, segment_notes, units, winners
+from passlens_app.presentation.bounds import bound_entries
 from passlens_app.presentation.configs import explained_fields, full_outcome
 from passlens_app.presentation.kernels import launches_text
 from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part
@@ -42,10 +44,10 @@ class DetailsPage:
     texts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by tab: an artifact's id, or two for their diff
 
 
-def details_of(run: Run, selection: Selection) -> DetailsPage | None:
+def details_of(run: Run, selection: Selection, runs: Sequence[Run] = ()) -> DetailsPage | None:
     """Returns the details of the selected kernel, span or variant, or None if the run has no such thing."""
     if problem := run.problem(selection.problem):
-        return _problem_details(run, problem, selection.config)
+        return _problem_details(run, problem, selection.config, runs)
     if span := next((span for span in run.spans if span.id == selection.span), None):
         return _span_details(run, span)
     if variant := next((each for each in run.variants if each.name == selection.variant), None):
@@ -132,12 +134,17 @@ def _variant_details(variant: Variant) -> DetailsPage:
     return DetailsPage(f"The model {variant.label}", entries)
 
 
-def _problem_details(run: Run, problem: Problem, config: str | None) -> DetailsPage:
+def _problem_details(run: Run, problem: Problem, config: str | None, runs: Sequence[Run]) -> DetailsPage:
     row = next(row for row in kernels.kernel_summaries(run) if row.problem is problem)
     layers, usual = Layers.of(run), _usual_candidate(problem)
     candidate = next((each for each in problem.candidates if each.config == config), usual)
     fields = explained_fields(candidate.config, field_meanings(run, problem)) if candidate else []
+    if candidate and candidate is not usual and candidate is winners.rival(run, problem, config):
+        why: _Entries = [("Why it lost", winners.why_it_won(run, problem, candidate))]
+    else:
+        why = bound_entries(kernel_bounds(run, runs).get(problem.id)) if candidate is usual else []
     entries: _Entries = [
+        *why,
         # A selected config is explained at once. For a selected kernel, its place in the model comes first.
         *(_candidate_entries(candidate, fields if config else ()) if candidate else ()),
         ("Inference", row.time_us and f"{units.microseconds(row.time_us)} in {launches_text(row)}"),

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from passlens.profile.analysis import deployment, kernels, tradeoff
+from passlens.profile.analysis.bounds import by_saving, kernel_bounds
 from passlens.profile.analysis.passes import GRAPH_STAGES, elapsed, stage_parts
 from passlens.profile.private_names import public_text, public_words
 from passlens.profile.record import Origin, Run
 from passlens.profile.text import deployment_advice, facts, tradeoff_advice
 from passlens.profile.text.findings import Evidence, Finding
-from passlens_app.presentation import frames, passes, skips
+from passlens_app.presentation import bounds, frames, passes, rivals, skips
 from passlens_app.presentation.advice import Opening, opening
 from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
@@ -172,6 +173,7 @@ def run_figures(
         "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.build_breakdown(run)],
         "layers": [layer_times(run)],
         "kernels": [kernel_times(run)],
+        "savings": [bounds.kernel_savings(run, runs)],
         "segments": [segment_times(run)],
         "skipped": [skips.skips_by_reason(run)],
         "tradeoff": [tradeoff_figure(tradeoff.comparable(run, runs))],
@@ -189,6 +191,7 @@ def run_figures(
 def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Listing]:
     """Returns a run's tables, by the names that `passlens report --table` takes."""
     points = point_rows(tradeoff.points(tradeoff.comparable(run, runs)), 0)
+    judged = by_saving(kernel_bounds(run, runs))
     built = [
         candidate
         for kernel in kernels.kernel_summaries(run)
@@ -207,6 +210,9 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
         "layers": Listing("Layers", LAYER_LIST, layer_list(run)),
         "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),
+        "bounds": _printed(Listing(bounds.BOUNDS_TITLE, bounds.BOUNDS, judged)),
+        "counters": _printed(Listing(bounds.COUNTERS_TITLE, bounds.COUNTERS, bounds.with_counters(judged))),
+        "winners": Listing(rivals.WINNERS_TITLE, rivals.WINS, rivals.wins(run)),
         "machine-code": _printed(Listing(MACHINE_CODE_TITLE, MACHINE_CODE, winners_and_eager_picks(run))),
         "variants": _printed(_listing("Variants of the model", VARIANTS, variant_rows(run))),
         "candidates": _listing("Candidates", [skips.SKIPS[0], *CANDIDATES], built),

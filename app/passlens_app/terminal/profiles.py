@@ -19,6 +19,7 @@ from passlens.profile.text import deployment_advice, facts, side_by_side, tradeo
 from passlens.profile.text.findings import Evidence, Finding, failures
 from passlens_app.presentation.advice import Opening, opening, shell_line
 from passlens_app.terminal.advice import print_actions, print_conclusion, print_findings, print_tried
+from passlens_app.terminal.bounds import print_worst_kernels
 from passlens_app.terminal.runs import figures, print_heading, print_tables, sizes_table
 from passlens_app.terminal.sweeps import deployment_table, tradeoff_table
 from passlens_app.terminal.text import plain, print_hanging
@@ -80,12 +81,13 @@ class _Printer:
             out.print("", sizes_table(run), sep="\n")
         out.print()
         if not self._detail:
+            print_worst_kernels(out, run, self._runs)
             self._fold(opened, "the tables")
             return
         # A sweep's table has the findings that compare modes.
         print_findings(out, [*opened.warnings, *(x for x in opened.findings if x.evidence is not Evidence.TRADEOFF)])
         out.print()
-        print_tables(out, run, self._detail is Detail.EVERYTHING)
+        print_tables(out, run, self._runs, self._detail is Detail.EVERYTHING)
 
     def sweep(self, runs: Sequence[Run], choosing: Deployment | None) -> None:
         """Prints which of several runs to use, their table, and what to change in that one."""

@@ -21,11 +21,12 @@ from passlens_app.presentation.kernels import launches_cell
 from passlens_app.presentation.machine_code import MACHINE_CODE, MACHINE_CODE_TITLE, winners_and_eager_picks
 from passlens_app.presentation.passes import build_by_stage
 from passlens_app.presentation.sizes import SIZE_COLUMNS, SIZES_TITLE
-from passlens_app.presentation.tables import Column, Listing
+from passlens_app.presentation.tables import Listing
 from passlens_app.presentation.variants import VARIANTS
+from passlens_app.terminal.bounds import print_bounds
 from passlens_app.terminal.frames import frames_table, phases_table
 from passlens_app.terminal.segments import segments_table
-from passlens_app.terminal.text import add_row, bar, plain, table
+from passlens_app.terminal.text import add_row, bar, plain, table, table_of
 
 _KERNEL_ROWS = 12
 _PARTS_NAMED, _SHARE_NAMED = 2, 0.1
@@ -38,7 +39,7 @@ _VERDICT_STYLES = {
 }
 
 
-def print_tables(out: Console, run: Run, everything: bool) -> None:
+def print_tables(out: Console, run: Run, runs: Sequence[Run], everything: bool) -> None:
     """Prints a run's segments, passes, kernels, variants and skipped configs."""
     if run.segments:
         out.print(segments_table(run.segments))
@@ -49,10 +50,11 @@ def print_tables(out: Console, run: Run, everything: bool) -> None:
         out.print(_building(stages))
     if run.problems:
         out.print(_kernels(run, everything))
+    print_bounds(out, run, runs, everything)
     if built := winners_and_eager_picks(run):
         out.print(_machine_code(built, everything))
     if run.variants:
-        out.print(_of_columns("Variants of the model", VARIANTS, run.variants))
+        out.print(table_of("Variants of the model", VARIANTS, run.variants))
     if kernels.skipped(run):
         out.print(_every_skip(run) if everything else _skips(run))
 
@@ -130,21 +132,14 @@ def _shares(parts: Sequence[tuple[str, float]]) -> str:
 
 
 def sizes_table(run: Run) -> Table:
-    return _of_columns(SIZES_TITLE, SIZE_COLUMNS, run.by_size)
+    return table_of(SIZES_TITLE, SIZE_COLUMNS, run.by_size)
 
 
 def _machine_code(built: Sequence[CandidateItem], everything: bool) -> Table:
     """Returns the table of the costliest kernels' winners, or of all winners and eager picks."""
     shown = built if everything else [each for each in built if each.candidate.selected][:_KERNEL_ROWS]
     columns = Listing(MACHINE_CODE_TITLE, MACHINE_CODE, shown).used_columns(shown)
-    return _of_columns(MACHINE_CODE_TITLE, [each for each in columns if everything or each.title != "Candidate"], shown)
-
-
-def _of_columns(title: str, columns: Sequence[Column], items: Sequence[object]) -> Table:
-    result = table(title, *(f">{each.title}" if each.show else each.title for each in columns))
-    for item in items:
-        add_row(result, *(column.text(item) for column in columns))
-    return result
+    return table_of(MACHINE_CODE_TITLE, [each for each in columns if everything or each.title != "Candidate"], shown)
 
 
 def _passes(run: Run, everything: bool) -> Table:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from passlens_app.presentation.tables import Column
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PIPED_WIDTH = 160
@@ -41,6 +44,14 @@ def table(title: str, *columns: str) -> Table:
 
 def add_row(to: Table, *cells: object) -> None:
     to.add_row(*(cell if isinstance(cell, Text) else plain("" if cell is None else cell) for cell in cells))
+
+
+def table_of(title: str, columns: Sequence[Column], items: Sequence[object]) -> Table:
+    """Returns a table with a row for each item."""
+    result = table(title, *(f">{each.title}" if each.show else each.title for each in columns))
+    for item in items:
+        add_row(result, *(column.text(item) for column in columns))
+    return result
 
 
 def bar(fraction: float | None) -> Text:

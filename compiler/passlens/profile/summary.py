@@ -8,13 +8,17 @@ from typing import Any
 from passlens.profile import codec
 from passlens.profile.advice import Action, advise, wording
 from passlens.profile.analysis import deployment, segments, tradeoff
+from passlens.profile.analysis.bounds import KernelBound, kernel_bounds
+from passlens.profile.analysis.counters import kernel_counters
 from passlens.profile.analysis.kernels import kernel_sum_us, launches_by_provider
 from passlens.profile.analysis.layers import Layer, layer_tree
 from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
+from passlens.profile.analysis.traced_replay import traced_replay
 from passlens.profile.diff import changes
 from passlens.profile.diff.comparison import Comparison
-from passlens.profile.record import Candidate, Problem, Profile, Run, Segment, SizeResult, Timing
-from passlens.profile.text import deployment_advice, run_warnings, side_by_side, tradeoff_advice
+from passlens.profile.record import Candidate, Profile, Run, Segment, SizeResult, Timing
+from passlens.profile.text import deployment_advice, run_warnings, side_by_side, tradeoff_advice, winners
+from passlens.profile.text.bounds import sentence
 from passlens.profile.text.cause_rows import cause_rows
 from passlens.profile.text.change_notes import change_note
 from passlens.profile.text.differences import differences
@@ -77,9 +81,12 @@ def _run(run: Run, runs: list[Run], limits: deployment.Limits) -> dict[str, Any]
         "unaccounted_s": round(remainder(run), 6),
         "passes": [_pass(node) for node in pass_tree(run)],
         **_fields(run, "frames tracing_s"),
-        "problems": [_problem(problem) for problem in run.problems],
+        "problems": _problems(run, runs),
         "variants": [_fields(each, "name is_added kept before_us after_us reason") for each in run.variants],
-        "kernels": [_fields(launch, "name problem time_us onnx_nodes provider") for launch in run.launches],
+        "kernels": [
+            _fields(launch, "name problem time_us start_us end_us onnx_nodes provider") for launch in run.launches
+        ],
+        "traced_replay": (traced := traced_replay(run)) and _fields(traced, "length_us gaps_us overlapped"),
         "providers": [
             {"name": name, "nodes": count, "time_us": time} for name, (count, time) in launches_by_provider(run).items()
         ],
@@ -151,9 +158,24 @@ def _pass(node: PassNode) -> dict[str, Any]:
     return {**details, "seconds": round(node.span.seconds, 6), "children": children}
 
 
-def _problem(problem: Problem) -> dict[str, Any]:
-    details = _fields(problem, "id name family kernel uses ops onnx_nodes flops bytes operands")
-    return {**details, "candidates": [_candidate(candidate) for candidate in problem.candidates]}
+def _problems(run: Run, runs: list[Run]) -> list[dict[str, Any]]:
+    judged, counters = kernel_bounds(run, runs), kernel_counters(run, runs)
+    return [
+        {
+            **_fields(problem, "id name family kernel uses ops onnx_nodes flops bytes operands"),
+            "bound": _bound(judged[problem.id]) if problem.id in judged else None,
+            "counters": codec.encode(counters.get(problem.id)),
+            "why_it_won": (other := winners.rival(run, problem))
+            and {"against": other.config, "text": winners.why_it_won(run, problem, other)},
+            "candidates": [_candidate(candidate) for candidate in problem.candidates],
+        }
+        for problem in run.problems
+    ]
+
+
+def _bound(bound: KernelBound) -> dict[str, Any]:
+    ceiling, share = bound.ceiling or (None, None)
+    return {**_fields(bound, "cause saving_us"), "ceiling": ceiling, "share_of_ceiling": share, "text": sentence(bound)}
 
 
 def _candidate(candidate: Candidate) -> dict[str, Any]:

@@ -1,24 +1,46 @@
-"""The Kernels view, which shows each kernel's time, its candidates, and what tuning gained."""
+"""The Kernels view, which shows each kernel's time, what bounds it, its candidates, and what tuning gained."""
 
 from __future__ import annotations
 
-from PySide6.QtCore import QSize, Qt
+from collections.abc import Sequence
 
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QVBoxLayout, QWidget
+
+from passlens.profile.analysis.bounds import KernelBound, by_saving, kernel_bounds, time_shares
 from passlens.profile.analysis.kernels import KernelSummary
 from passlens.profile.record import Origin, Run, RunState
-from passlens_app.presentation import kernels, segments, variants
+from passlens.profile.text import winners
+from passlens.profile.text.bounds import sentence, summary
+from passlens_app.presentation import bounds, counter_runs, kernels, rivals, segments, variants
 from passlens_app.presentation.configs import abbreviation_key
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.selection import Selection
+from passlens_app.presentation.tables import Column
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView, split
+from passlens_app.window.views.counter_button import CounterButton
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.gallery import Gallery
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
 
 _ALL_COLUMNS_WIDTH = 1000
+
+
+class ExplainedTable(QWidget):
+    """A table under a sentence that sums it up."""
+
+    def __init__(self, columns: Sequence[Column], filter_hint: str = "") -> None:
+        super().__init__()
+        self.text, self.table = label(wrap=True), Table(columns, filter_hint)
+        self.table.filter.setVisible(bool(filter_hint))
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(4)
+        column.addWidget(self.text)
+        column.addWidget(self.table, 1)
 
 
 class KernelsView(BaseView):
@@ -38,16 +60,33 @@ class KernelsView(BaseView):
         )
         self.segments, self.segment_times = Table(segments.SEGMENTS, "Filter segments and their nodes"), Chart()
         self.variants = Table(variants.VARIANTS, "Filter variants")
+        self.bounds = ExplainedTable(bounds.BOUNDS, "Filter by kernel, layer or cause")
+        self.bounds.table.set_lines(2)
+        self.counters = Table(bounds.COUNTERS, "Filter by kernel, layer or node")
+        self.rivals = ExplainedTable(rivals.SIDE_BY_SIDE)
+        self.rivals.text.setToolTip("Select a candidate to set it beside the winner.")
         self.tables = Gallery(
-            {"All kernels": self.table, "Candidates": self.configs, "Variants of the model": self.variants},
+            {"All kernels": self.table, "Candidates": self.configs, "Side by side": self.rivals},
+            {"Bounds": self.bounds, "Counters": self.counters, "Variants of the model": self.variants},
             {"Segments": self.segments, "Segment times": self.segment_times},
         )
         self.config_key = label(faint=True, wrap=True)
-        self.body.addWidget(self.config_key)
+        self.why, self.ranking, self.read_counters = label(wrap=True), QComboBox(), CounterButton(document)
+        self.why.setMinimumHeight(2 * self.why.fontMetrics().lineSpacing())  # so that selecting moves nothing
+        self.body.addWidget(self.why)
+        self.ranking.addItems(["Rank by time", "Rank by time that could be saved"])
+        self.ranking.currentIndexChanged.connect(self._rank)
+        self.body.addLayout(row := QHBoxLayout())
+        row.addWidget(self.config_key, 1)
+        for widget in (self.ranking, self.read_counters):
+            row.addWidget(widget, 0, Qt.AlignmentFlag.AlignRight)
+        row.insertStretch(1)
         self.arrange(self.charts, self.tables)
         for source in (
             self.table,
             self.configs,
+            self.bounds.table,
+            self.counters,
             self.variants,
             self.times,
             self.candidates,
@@ -57,6 +96,7 @@ class KernelsView(BaseView):
             source.picked.connect(document.select)
         document.chart_wanted.connect(self._turn_to_chart)
         self._kernels: list[KernelSummary] = []
+        self._bounds: dict[str, KernelBound] = {}
         self._listed: KernelSummary | None = None
 
     def why_empty(self, run: Run) -> str | None:
@@ -70,11 +110,32 @@ class KernelsView(BaseView):
             return "The model computes nothing."
         return "This run has not reached its kernels."
 
+    def alarms(self, run: Run) -> list[str]:
+        failure = counter_runs.failure(run, self.document.profile.runs)
+        return [*([failure] if failure else []), *super().alarms(run)]
+
     def show_run(self, run: Run) -> None:
-        rows = kernels.kernel_rows(run)
+        rows, runs = kernels.kernel_rows(run), self.document.profile.runs
+        self._bounds = kernel_bounds(run, runs)
+        can_rank = any(bound.saving_us for bound in self._bounds.values())
+        self.ranking.setVisible(can_rank)
+        if can_rank and self.ranking.currentIndex():
+            judged = by_saving(self._bounds)
+            places = {bound.kernel.problem.id: place for place, bound in enumerate(judged)}
+            rows.sort(key=lambda row: places.get(row.item.problem.id, len(places)))
+            self.times.show_figure(bounds.kernel_savings(run, runs))
+        else:
+            judged = list(self._bounds.values())
+            self.times.show_figure(kernels.kernel_times(run))
         self._kernels = [row.item for row in rows]
         self.summary.setText(kernels.kernels_summary(run))
-        self.times.show_figure(kernels.kernel_times(run))
+        counted = bounds.with_counters(judged)
+        self.bounds.text.setText(summary(time_shares(self._bounds), run))
+        self.bounds.table.set_rows(bounds.bound_rows(run, judged))
+        self.counters.set_rows(bounds.bound_rows(run, counted))
+        self.tables.show_tab(self.bounds, bool(judged))
+        self.tables.show_tab(self.counters, bool(counted))
+        self.read_counters.show_run(run, bool(counted))
         self.returns.show_figure(kernels.tuning_gains(run))
         self.roofline.show_figure(roofline_figure(run, self.document.profile.runs))
         self.charts.offer(self._analyses, not (self.returns.figure.notice and self.roofline.figure.notice))
@@ -88,8 +149,16 @@ class KernelsView(BaseView):
 
     def _turn_to_chart(self, name: str) -> None:
         if self.isVisible():
+            if name == "savings":
+                self.ranking.setCurrentIndex(1)
             chart = {"tuning": self.returns, "roofline": self.roofline}.get(name)
             self.charts.turn_to(self._analyses if chart and not chart.figure.notice else self._timings)
+
+    def _rank(self, is_by_saving: int) -> None:
+        self.refresh()
+        self.charts.turn_to(self._timings)
+        if is_by_saving:
+            self.tables.turn_to(self.bounds)
 
     def resizeEvent(self, event: object) -> None:
         self.table.hide_columns(["Layers"] if self.width() < _ALL_COLUMNS_WIDTH else [])
@@ -98,7 +167,8 @@ class KernelsView(BaseView):
         """Shows the selected kernel's candidates, or the costliest kernel's if none is selected."""
         selection = self.document.selection
         layers = Layers.of(run)
-        self.table.show_key(Selection(problem=selection.problem))
+        for table in (self.table, self.bounds.table, self.counters):
+            table.show_key(Selection(problem=selection.problem))
         for chart in (self.times, self.returns, self.roofline):
             chart.show_key(*layers.problem_keys(selection))
         costliest = next((kernel for kernel in self._kernels if kernel.problem.candidates), self._kernels[0])
@@ -113,6 +183,14 @@ class KernelsView(BaseView):
                 kernels.candidate_rows(run, kernel.problem, kernel.label, layers.aliases[kernel.problem.id])
             )
             self.tables.tabs.setTabText(1, f"Candidates of {kernel.label}".replace("&", "&&"))
+        bound = self._bounds.get(kernel.problem.id)
+        self.why.setText(f"{kernel.label}. {sentence(bound)}" if bound else "")
+        self.why.setVisible(bound is not None)
+        other = winners.rival(run, kernel.problem, selection.config)
+        self.tables.show_tab(self.rivals, other is not None)
+        if other:
+            self.rivals.text.setText(winners.why_it_won(run, kernel.problem, other))
+            self.rivals.table.set_rows(rivals.side_by_side(run, kernel.problem, other))
         self.candidates.show_key(selection)
         self.configs.show_key(selection)
         if selection.variant and selection != self.variants.current:

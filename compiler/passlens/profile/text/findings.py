@@ -8,12 +8,13 @@ from enum import StrEnum
 
 from passlens.descriptions.spans import MEASURE_SPANS
 from passlens.descriptions.stages import stage_name
-from passlens.profile.analysis import consistency, disturbance, kernels, passes, roofline, tradeoff
+from passlens.profile.analysis import bounds, consistency, disturbance, kernels, passes, roofline, tradeoff
 from passlens.profile.analysis.layers import NO_LAYER, layer_tree
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
 from passlens.profile.record.model_graph import ModulePath
 from passlens.profile.text import facts, frame_notes, run_warnings, side_by_side, units
+from passlens.profile.text.bounds import where_to_save
 
 # Tuning that gains less than this share of the kernels' time is reported as wasted.
 _IDLE_GAIN = 0.01
@@ -265,6 +266,8 @@ def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         if roof and (spot := next((k for k in roofline.roofline_points(run) if k.problem is row.problem), None)):
             text += f", at {facts.ceiling_share(roof, spot)}"
         yield Finding(f"{text}.", Evidence.KERNELS, problem=row.problem.id)
+    if worst := bounds.most_to_save(run, runs):
+        yield Finding(where_to_save(worst), Evidence.KERNELS, problem=worst.kernel.problem.id, chart="savings")
     if spills := [(w.spill_bytes, row) for row in summaries if (w := row.problem.winner) and w.spill_bytes]:
         most, row = max(spills, key=lambda pair: pair[0])
         text = f"Registers spill in {units.counted(len(spills), 'chosen kernel')}, "

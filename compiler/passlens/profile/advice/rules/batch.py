@@ -7,9 +7,10 @@ from typing import Any
 
 from passlens.profile.advice import ranges
 from passlens.profile.advice.action import Action
-from passlens.profile.analysis import deployment, roofline
+from passlens.profile.analysis import bounds, deployment, roofline
 from passlens.profile.analysis.kernels import kernel_summaries
 from passlens.profile.record import InputSource, Run, Verdict
+from passlens.profile.text.bounds import summary
 from passlens.profile.text.findings import Evidence, Finding
 
 _FACTOR = 8
@@ -33,7 +34,8 @@ def enlarge_the_batch(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         title = f"For throughput, use a batch of {_FACTOR * size:,}"
         effects = [ranges.latency_near(run, latency_us, _FACTOR)]
         why = Finding(text, Evidence.KERNELS, chart="roofline")
-        yield Action("batch", title, why, effects, changes, weight=_THROUGHPUT_ONLY)
+        how = summary(bounds.time_shares(bounds.kernel_bounds(run, runs)), run)
+        yield Action("batch", title, why, effects, changes, weight=_THROUGHPUT_ONLY, how=how)
 
 
 def _growing_us(run: Run, roof: roofline.Ceilings) -> float:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from passlens.profile.advice import ranges, results
 from passlens.profile.advice.action import Action, effect_on
-from passlens.profile.analysis import noise, roofline
+from passlens.profile.analysis import bounds, noise, roofline
 from passlens.profile.analysis.kernels import kernel_sum_us, kernel_summaries
 from passlens.profile.record import Metric, Run
 from passlens.profile.text import units
+from passlens.profile.text.bounds import where_to_save
 from passlens.profile.text.findings import Evidence, Finding
 
 # The share of the time above the roofline that the next longer mode wins back on a GPU. These are fitted. A CPU's
@@ -37,8 +38,13 @@ def tune_more(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         tried = "were not tuned" if run.mode == "eager" else "were tuned on a few configs each"
         text = f"The kernels {tried}, and reach only {1 - room_us / run.latency_us:.0%} of the device's ceilings."
         effects = [ranges.latency_between(run, 1 - 3 * gain_us / run.latency_us, 0.96), cost]
-        how = "The compile will take many times as long." if mode == "max" else ""
-        yield Action(mode, title, Finding(text, Evidence.KERNELS, chart="roofline"), effects, changes, how=how)
+        worst = bounds.most_to_save(run, runs)
+        how = [
+            where_to_save(worst) if worst else None,
+            "The compile will take many times as long." if mode == "max" else None,
+        ]
+        why = Finding(text, Evidence.KERNELS, problem=worst.kernel.problem.id if worst else None, chart="savings")
+        yield Action(mode, title, why, effects, changes, how=" ".join(filter(None, how)))
 
 
 def _above_the_roofline_us(run: Run, runs: Sequence[Run]) -> float:
