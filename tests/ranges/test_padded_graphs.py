@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support import node_tests
 from tests.support.padding import evaluate_padded, every_point, optimised, plan_of, ranges_for
 from tests.support.random_graphs import seeded
-from tests.support.ranged_graphs import GRAPHS, assert_agrees, built, random_ranged_graphs, session_of
+from tests.support.ranged_graphs import GRAPHS, RangedModel, assert_agrees, built, random_ranged_graphs, session_of
 from tests.support.ranged_variants import count_agreeing_sizes
 
 
@@ -42,3 +42,28 @@ def test_a_random_padded_graph_is_right_at_every_size(drawn, target):
 def test_an_onnx_node_test_is_padded_rightly_or_not_at_all(data):
     test = node_tests.plain_tests()[data.draw(st.sampled_from(sorted(node_tests.plain_tests())))]
     count_agreeing_sizes(test.model, node_tests.feeds_of(test, test.data_sets[0][0]))
+
+
+def rows_that_may_be_missing():
+    m = RangedModel()
+    x, rows, table = m.tensor("n", 4), m.tensor("n", below=3), m.tensor(3, 4)
+    y = m.Reshape(m.Mul(m.linear(x, 4, 4), m.Gather(table, rows)), m.shape(m.size(x, 0), 4))
+    sums = m.ScatterND(table, m.Unsqueeze(rows, [1]), y, reduction="add")
+    gram = m.MatMul(m.Transpose(x), y)
+    return m, m.proto(y, sums, gram, m.ReduceSum(y, [0]), m.Softmax(m.Concat(y, table, axis=0), axis=0))
+
+
+def test_a_length_of_zero_needs_no_graph_of_its_own():
+    m, proto = rows_that_may_be_missing()
+    plan, session = plan_of(proto, {"n": "0..16"}), session_of(proto)
+    assert [each.capacity.largest["n"] for each in plan.padded] == [16, 6, 2]
+    for each in (plan, optimised(plan, "cuda:sm_90")):
+        for n in range(17):
+            assert_agrees(functools.partial(evaluate_padded, each), session, m.feeds_at(n=n))
+
+
+def test_attention_to_no_keys_gives_zeros():
+    m = RangedModel()
+    proto = m.proto(m.MatMul(m.Softmax(m.tensor(2, "n")), m.tensor("n", 3)))
+    (result,) = evaluate_padded(plan_of(proto, {"n": "0..16"}), m.feeds_at(n=0)).values()
+    assert result.tolist() == [[0, 0, 0]] * 2

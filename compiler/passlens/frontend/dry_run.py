@@ -13,6 +13,7 @@ from passlens.frontend.call import TensorList
 from passlens.frontend.describe import node_label
 from passlens.frontend.importer import Importer, Scope, input_node, topological_order
 from passlens.frontend.model_file import ModelFile
+from passlens.frontend.statics import StaticValues
 from passlens.ir import build
 from passlens.ir.graph import Graph, Node
 from passlens.ir.types import Array, Shape
@@ -21,9 +22,9 @@ from passlens.ir.types import Array, Shape
 class DryRun:
     """An import that adds one node at a time, and can continue after a node that Passlens refuses."""
 
-    def __init__(self, model: ModelFile) -> None:
+    def __init__(self, model: ModelFile, static_values: StaticValues | None = None) -> None:
         self.values: dict[str, Node] = {}
-        self._model, self._importer = model, Importer(model)
+        self._model, self._importer = model, Importer(model, static_values)
         self._inputs: dict[str, Node] = {}
         self._unsupported: dict[str, str] = {}  # for each value of an unsupported type, the error message
         for tensor, raw in model.stored_initializers():

@@ -14,6 +14,7 @@ from passlens.ir.graph import Node
 from passlens.ir.lengths import Iota, Sizes
 from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.symbolic import varies
+from passlens.ir.symbolic import largest
 from passlens.ir.types import Array, DType, Shape, ShapeError, compact
 
 Operand = Node | float
@@ -131,7 +132,7 @@ def windows(x: Node, taps: Shape, strides: Shape, dilations: Shape, before: Shap
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
     """Concatenates the parts. Many parts are joined in rounds, which keeps each kernel's argument list short."""
-    parts = [part for part in parts if part.type.size] or parts
+    parts = [part for part in parts if largest(part.type.size)] or parts
     if len(parts) > MAX_CONCAT_PARTS:
         starts = range(0, len(parts), MAX_CONCAT_PARTS)
         return concat([concat(parts[start : start + MAX_CONCAT_PARTS], axis) for start in starts], axis)

@@ -15,7 +15,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -55,6 +55,8 @@ class Symbol(Struct, frozen=True, eq=False):
 
     name: str
     values: Array
+    # For a forecast, which no result depends on: a condition that varies is taken as it is at the largest size.
+    is_assumed_large: bool = False
     # The latest sizes that were found unequal. If the import then fails, they may be equal in a part of the range.
     unequal: collections.deque[tuple[Length, Any]] = field(
         default_factory=lambda: collections.deque(maxlen=_REMEMBERED_COMPARISONS)
@@ -133,9 +135,9 @@ def combine(function: Callable[..., Any], *operands: Any) -> Table:
 def decide(condition: Table) -> bool:
     """Returns a condition's value if that is the same at every size. Raises Undecided otherwise."""
     condition = condition.simplified()
-    if condition.symbols:
+    if not all(symbol.is_assumed_large for symbol in condition.symbols):
         raise Undecided(condition)
-    return bool(condition.values)
+    return bool(condition.values.flat[-1])
 
 
 def refuse_varying(values: Iterable[Any], are_conditions: bool) -> NoReturn:
@@ -306,6 +308,22 @@ def _is_less(a: Any, b: Any) -> bool:
 # These take a `Length` wherever they take an `int`, as the shapes of an import for a range do.
 
 
+def substituted(size: int | Length, sizes: Mapping[str, Any]) -> Any:
+    """Returns a size where its symbols have these sizes, by name. Each is one or some of the symbol's own values."""
+
+    def of(factor: Table) -> Any:
+        def look_up(*own: Any) -> Any:
+            return factor.values[tuple(map(np.searchsorted, (symbol.values for symbol in factor.symbols), own))]
+
+        return combine(look_up, *(sizes[symbol.name] for symbol in factor.symbols)).as_size()
+
+    return math.prod(map(of, size.factors), start=size.coefficient) if isinstance(size, Length) else size
+
+
+def symbols_of(*sizes: object) -> list[Symbol]:
+    return list(dict.fromkeys(symbol for size in sizes if isinstance(size, Length) for symbol in size.symbols))
+
+
 def varies(*sizes: object) -> bool:
     """Returns whether any of the sizes is a `Length`."""
     return Length in map(type, sizes)
@@ -334,6 +352,15 @@ def minimum(a: int, b: int) -> int:
 
 def maximum(a: int, b: int) -> int:
     return -minimum(-a, -b)
+
+
+def exact_quotient(size: int | Length, divisor: Length) -> Any:
+    """Returns the size that the divisor multiplies to this one, or None. The divisor may be 0 at some sizes."""
+    if not isinstance(size, Length):
+        return None
+    if (quotient := size._quotient(divisor)) is not None or divisor.least <= 0:
+        return quotient
+    return None if size % divisor != 0 else size // divisor
 
 
 def from_end(index: int, size: int) -> int:

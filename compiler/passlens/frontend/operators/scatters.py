@@ -17,7 +17,7 @@ from passlens.ir.build import apply, cast, reshape, where
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.ordering import Scatter, scatter_as_gather
-from passlens.ir.symbolic import varies
+from passlens.ir.symbolic import largest, varies
 from passlens.ir.types import Array, DType
 
 _REDUCE_OPS = {
@@ -36,7 +36,7 @@ def scatter(call: Call, data: Node, positions: Node, updates: Node, reduction: s
     `positions` is [outer, count, inner or 1]. A negative position counts as out of range.
     """
     require(reduction == "none" or reduction in _REDUCE_OPS, f"the reduction '{reduction}' is unknown")
-    if not (data.type.size and updates.type.size):
+    if not (largest(data.type.size) and largest(updates.type.size)):
         return data
     known = None if varies(data.shape[1]) else call.static_values.get(positions)
     table = None if known is None else _gather_table(known, data.shape[1], last_only=reduction == "none")

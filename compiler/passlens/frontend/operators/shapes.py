@@ -13,7 +13,7 @@ from passlens.frontend.statics import check_foldable
 from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
-from passlens.ir.symbolic import equals, from_end, largest, maximum, minimum, varies
+from passlens.ir.symbolic import equals, from_end, largest, least, maximum, minimum, varies
 from passlens.ir.types import DType
 
 
@@ -32,7 +32,11 @@ def dropout(call: Call) -> list[Node]:
 @operator("Reshape")
 def reshape(call: Call) -> Node:
     x, keep_zeros = call[0], call.attribute("allowzero", 0)
-    shape = [size if keep_zeros or size else x.shape[axis] for axis, size in enumerate(call.integers(1))]
+    shape = list(call.integers(1))
+    for axis, size in enumerate(shape):
+        # A 0 copies the input's size. Where the two are one length, it does not matter whether that is 0.
+        if not keep_zeros and least(size) == 0 and (size,) != x.shape[axis : axis + 1] and not size:
+            shape[axis] = x.shape[axis]
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) and x.type.size % rest == 0:
         shape[shape.index(-1)] = x.type.size // rest
     return build.reshape(x, shape)

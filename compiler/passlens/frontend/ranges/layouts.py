@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from passlens.ir.symbolic import Length, largest
+from passlens.ir.symbolic import Length, exact_quotient, largest
 
 Digits = tuple[Any, ...]  # each is an int above 1, or a Length whose coefficient is 1
 
@@ -55,13 +55,12 @@ def regrouped(digits: Digits, shape: Sequence[Any]) -> list[Digits] | None:
             if isinstance(digit, int):
                 part = math.gcd(digit, size.coefficient if isinstance(size, Length) else size)
                 left[:0] = digits_of(digit // part)
-                digit = part
-            elif not isinstance(size, Length) or size % digit != 0:
+                digit, size = part, size // part
+            elif (size := exact_quotient(size, digit)) is None:
                 return None
             if digit == 1:
                 return None
             taken.append(digit)
-            size //= digit
         axes.append(digits_of(*taken))
     return None if left else axes
 

@@ -1,7 +1,8 @@
 """Turns a graph whose shapes vary into a graph of static capacities, which reads its lengths from one more input.
 
 Every op has a rule here that keeps one promise: an element within the lengths never depends on one beyond them. An op
-with no rule is refused. Inputs and outputs are dense, as the caller has them, at the start of their buffers.
+with no rule is refused. A length may be 0. Inputs and outputs are dense, as the caller has them, at the start of their
+buffers.
 """
 
 from __future__ import annotations
@@ -63,7 +64,7 @@ class _Padder(Padding):
         for name, node in graph.outputs.items():
             dense = digits_of(node.type.size)
             padded = self._padded[node]
-            if node.type.size and layouts.merged(padded.axes) != dense:
+            if largest(node.type.size) and layouts.merged(padded.axes) != dense:
                 flat = Padded(build.reshape(padded.node, (padded.node.type.size,)), (layouts.merged(padded.axes),))
                 padded = self.laid_out(flat, 0, dense)
             outputs[name] = builder.adopt(padded.node, node.origin or ())
@@ -107,8 +108,7 @@ class _Padder(Padding):
                 return Padded(build.constant(known), plain, is_computed=False)
             values = build.stack([self.value(element, node.dtype) for element in elements], 0)
             return Padded(build.reshape(values, node.shape), plain)
-        # A size that may be 0 raises Undecided here, so no length is ever 0.
-        if not all(list(map(bool, node.shape))) and not isinstance(node.op, ops.Input):
+        if not largest(node.type.size) and not isinstance(node.op, ops.Input):
             return Padded(build.full(tuple(map(capacity, plain)), 0, node.dtype), plain, is_computed=False)
         if isinstance(node.op, ops.Input):
             return self._input(node, node.op, plain)
@@ -116,14 +116,14 @@ class _Padder(Padding):
         sizes = (size for x in (node, *node.inputs) for size in x.shape)
         if not varies(*sizes, *_attributes(node.op)) and not isinstance(node.op, Sizes):
             return Padded(node.with_inputs(self._padded[x].node for x in node.inputs), plain, is_computed)
-        if not all(operand.type.size for operand in node.inputs):
+        if not all(largest(operand.type.size) for operand in node.inputs):
             return Padded(_of_empty_operand(node, tuple(map(capacity, plain))), plain, is_computed=False)
         return replace(self._rule(node, plain), is_computed=is_computed)
 
     def _input(self, node: Node, op: ops.Input, plain: tuple[Digits, ...]) -> Padded:
         port = Node(ops.Input(op.label, TensorType(node.dtype, tuple(map(capacity, plain)))), origin=())
         self._inputs[op.label], dense = port, digits_of(node.type.size)
-        if not node.type.size or layouts.merged(plain) == dense:
+        if not largest(node.type.size) or layouts.merged(plain) == dense:
             return Padded(port, plain)
         flat = fitted(build.reshape(port, (port.type.size,)), 0, capacity(dense))
         spread = self.laid_out(Padded(flat, (dense,), is_computed=False), 0, layouts.merged(plain))
@@ -271,8 +271,9 @@ class _Padder(Padding):
         batch = {axis: self._layout_for([(first, axis), (second, axis)]) for axis in range(rows)}
         summed = self._layout_for([(first, columns), (second, rows)])
         a, b = self._in_layout(first, batch | {columns: summed}), self._in_layout(second, batch | {rows: summed})
-        # Zero times NaN is NaN, so both operands are bounded.
-        if not _is_softmax_of_rows(a.node, self._values):
+        # Zero times NaN is NaN, so both operands are bounded. A softmax over nothing is NaN too, so where the length
+        # may be 0, testing it raises Undecided and the range is split.
+        if not (_is_softmax_of_rows(a.node, self._values) and first.shape[-1]):
             a = self.bounded(a, [columns], 0)
         return a.replaced(node.with_inputs([a.node, self.bounded(b, [rows], 0).node]), columns, b.axes[columns])
 

@@ -8,7 +8,7 @@ which padding cannot be shown to be right, nothing is padded.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from passlens.runtime.ranges import Ranges, shapes_at
 _MAX_REGIONS = 4  # each takes programs of its own
 _MAX_IMPORTS = 40
 _CONDITIONS_TRIED = 4
+
+Divide = Callable[[Region], Iterable[Region]]  # gives a region's part for each capacity
 
 
 class RangePlan(Struct, frozen=True):
@@ -65,16 +67,23 @@ def plan_ranges(model: ModelFile, sizes: GivenSizes) -> RangePlan:
     planner.tie_dimensions()
     sizes = planner.sizes
     shapes = sizes.shapes()
-    padded, reason = planner.pad()
+    capacities = capacities_of(whole_region(sizes))
+    padded, reason = planner.pad(lambda region: divided(region, capacities))
     if padded and not any(each.capacity.point_of(shapes) is not None for each in padded):
         if sizes.has_example:
             padded = []
         else:
             shapes = shapes_at(padded[0].capacity.inputs, padded[0].capacity.last_point)
-    return RangePlan(_ranges(sizes, reason), padded, shapes, sizes)
+    return RangePlan(ranges_of(sizes, reason), padded, shapes, sizes)
 
 
-def _whole(sizes: GivenSizes) -> Region:
+def pad_regions(model: ModelFile, sizes: GivenSizes, divide: Divide) -> tuple[list[PaddedModel], str | None]:
+    """Returns the padded graphs, largest first, and why any sizes have none. No dimensions are tied."""
+    return _Planner(model, sizes).pad(divide)
+
+
+def whole_region(sizes: GivenSizes) -> Region:
+    """Returns every size in the ranges."""
     return {name: np.arange(span.start, span.stop) for name, span in sizes.ranges.items()}
 
 
@@ -82,11 +91,12 @@ def _symbols(region: Region) -> list[Symbol]:
     return [Symbol(name, values) for name, values in region.items()]
 
 
-def _ranges(sizes: GivenSizes, unpadded: str | None) -> Ranges:
+def ranges_of(sizes: GivenSizes, unpadded: str | None) -> Ranges:
+    """Returns the shapes that a program for these sizes takes."""
     limits = {name: (span[0], span[-1]) for name, span in sizes.ranges.items()}
     axes = sizes.axes()
     try:
-        shapes = sizes.shapes_for({symbol.name: symbol.size() for symbol in _symbols(_whole(sizes))})
+        shapes = sizes.shapes_for({symbol.name: symbol.size() for symbol in _symbols(whole_region(sizes))})
     except SizeError:
         shapes = {}  # a formula of the dimensions has too many values, so only the dimensions themselves are checked
     for name, shape in shapes.items():
@@ -104,7 +114,7 @@ class _Planner:
     def tie_dimensions(self) -> None:
         """Ties the dimensions that the model needs to be equal. One that was given no range may be tied to a range."""
         sizes = self.sizes.with_guessed_ranges()
-        region = _whole(sizes)
+        region = whole_region(sizes)
         while len(region) > 1 and isinstance(failure := self._import(sizes, region), _Failure):
             if tied := next(self._helpful_ties(sizes, region, failure), None):
                 sizes, region = tied
@@ -127,9 +137,9 @@ class _Planner:
             elif self._imports < _MAX_IMPORTS // 2:
                 yield from self._helpful_ties(with_tie, fewer, result)
 
-    def pad(self) -> tuple[list[PaddedModel], str | None]:
+    def pad(self, divide: Divide) -> tuple[list[PaddedModel], str | None]:
         """Returns the padded graphs, and why any sizes have none."""
-        regions, invalid, pending = [], None, [_whole(self.sizes)]
+        regions, invalid, pending = [], None, [whole_region(self.sizes)]
         while pending:
             result = self._import(self.sizes, region := pending.pop())
             if not isinstance(result, _Failure):
@@ -146,8 +156,8 @@ class _Planner:
             if not result.is_misfit or self._is_valid(region):
                 return [], result.reason
             invalid = invalid or f"The model does not run at every size. {result.reason}"
-        capacities, padded = capacities_of(_whole(self.sizes)), []
-        for part in itertools.chain.from_iterable(divided(region, capacities) for region in regions):
+        padded = []
+        for part in itertools.chain.from_iterable(map(divide, regions)):
             if isinstance(result := self._import(self.sizes, part), _Failure):
                 return [], result.reason
             padded.append(result)
@@ -192,7 +202,7 @@ def _failure(error: SizeError, symbols: Sequence[Symbol]) -> _Failure:
         conditions = [error.condition] if isinstance(error, Undecided) and len(error.condition.symbols) == 1 else []
         return _Failure(where, f"{where} {error}.", conditions)
     pairs = [pair for symbol in symbols for pair in reversed(symbol.unequal)]
-    ties = list(dict.fromkeys(tie for pair in pairs if (tie := _tie(*pair))))
+    ties = list(dict.fromkeys(tie for pair in pairs if (tie := tie_of(*pair))))
     distinct = {(table.symbols, table.values.tobytes()): table for table in _conditions(pairs)}
     conditions = sorted(distinct.values(), key=lambda table: -table.values.mean())
     return _Failure(where, f"{where} {error}.", conditions, is_misfit=True, ties=ties)
@@ -209,7 +219,7 @@ def _conditions(pairs: Sequence[tuple[Length, Any]]) -> Iterator[Table]:
             yield condition
 
 
-def _tie(first: Length, second: Any) -> tuple[str, str] | None:
+def tie_of(first: Length, second: Any) -> tuple[str, str] | None:
     """Returns two dimensions, if the sizes are equal wherever those are."""
     a, b = _without_common_factors(first, second)
     if not (isinstance(a, Length) and isinstance(b, Length)) or len(a.symbols) > 1 or len(b.symbols) > 1:
