@@ -252,6 +252,15 @@ class Options(Declared):
         group=Group.EXPERIMENTS,
         help="In max mode on a GPU, also try the configs that the search expects no gain from.",
     )
+    data_bound: int | None = option(
+        "--data-bound",
+        kinds.Whole(1, 4_000_000),
+        title="Bound on sizes from data",
+        group=Group.INPUTS,
+        metavar="N",
+        help="The largest size that the data may decide, such as a voice's number of frames. One program then takes "
+        "every size up to it.",
+    )
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:

@@ -45,6 +45,12 @@ def test_kernels_of_random_graphs(target, drawn):
     )
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_kernels_take_a_length_of_zero(target):
+    run = assert_kernels_are_right(*built("rows_that_may_be_missing"), target, {"n": "0..16"}, [{"n": 0}, {"n": 2}])
+    assert {"n": 0} not in run.ranges.capacities
+
+
 def test_skipping_the_padding_changes_the_kernels_and_not_the_result():
     m = RangedModel()
     proto = m.proto(m.ReduceMean(m.linear(m.tensor("n", 8), 8, 8), axes=[0]))

@@ -44,17 +44,8 @@ def test_an_onnx_node_test_is_padded_rightly_or_not_at_all(data):
     count_agreeing_sizes(test.model, node_tests.feeds_of(test, test.data_sets[0][0]))
 
 
-def rows_that_may_be_missing():
-    m = RangedModel()
-    x, rows, table = m.tensor("n", 4), m.tensor("n", below=3), m.tensor(3, 4)
-    y = m.Reshape(m.Mul(m.linear(x, 4, 4), m.Gather(table, rows)), m.shape(m.size(x, 0), 4))
-    sums = m.ScatterND(table, m.Unsqueeze(rows, [1]), y, reduction="add")
-    gram = m.MatMul(m.Transpose(x), y)
-    return m, m.proto(y, sums, gram, m.ReduceSum(y, [0]), m.Softmax(m.Concat(y, table, axis=0), axis=0))
-
-
 def test_a_length_of_zero_needs_no_graph_of_its_own():
-    m, proto = rows_that_may_be_missing()
+    m, proto = built("rows_that_may_be_missing")
     plan, session = plan_of(proto, {"n": "0..16"}), session_of(proto)
     assert [each.capacity.largest["n"] for each in plan.padded] == [16, 6, 2]
     for each in (plan, optimised(plan, "cuda:sm_90")):

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import random
+import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,21 +12,28 @@ from onnx import TensorProto
 
 import passlens
 from passlens.driver import steps as building
-from passlens.ir.evaluate import evaluate_graph
 from passlens.profile.record import Engine
 from passlens.runtime import segments
 from passlens.verify.reference.session import reference_outputs
 from tests.support.graphs import Model
+from tests.support.padding import evaluate_with_poison
 from tests.support.published_kinds import branch_of
 
 
-class Evaluated:
+class Evaluated(contextlib.nullcontext):
+    linked = SimpleNamespace(arena_bytes=0, weights=())
+
     def __init__(self, graph, target, options, services, recorder):
-        self._graph, self.profile = graph, recorder.profile
-        self.outputs = {name: node.type for name, node in graph.outputs.items()}
+        super().__init__(self)
+        self._graph, self.profile, self._arena = graph, recorder.profile, {}
+        self.inputs, self.outputs = ({name: x.type for name, x in end.items()} for end in (graph.inputs, graph.outputs))
 
     def run(self, inputs):
-        return {name: np.array(value) for name, value in evaluate_graph(self._graph, inputs).items()}
+        return self.run_checked(inputs, self.outputs)
+
+    def run_checked(self, inputs, outputs):
+        self._arena |= inputs  # the lengths are given only when they change
+        return evaluate_with_poison(self._graph, self._arena, {name: x.shape for name, x in outputs.items()})
 
     def close(self):
         pass
@@ -76,13 +85,16 @@ def test_one_program_is_right_for_other_inputs(seed, monkeypatch):
     monkeypatch.setattr(building, "build_program", Evaluated)
     monkeypatch.setattr(segments, "_steps", lambda *_: [])
     m, pick = Model(seed=seed), random.Random(seed)
-    values, flag = [m.input(5, 4)], m.input(value=[True])
+    values, flag = [m.input(5, 4, declared=["rows", 4])], m.input(value=[True])
     for _ in range(pick.randint(3, 9)):
         values.append(step(m, pick, pick.choice(values[-2:]), pick.choice(values), flag))
     proto = m.proto(*dict.fromkeys([values[-1], pick.choice(values[1:])]))
-    with contextlib.closing(passlens.compile(proto, target="cpu", mode="eager")) as program:
-        for factor, is_set in ((1, True), (-1, False), (0, True), (3, False), (1, True)):
-            feeds = {"x0": m.feeds["x0"] * np.float32(factor), flag: np.array([is_set])}
+    has_range = seed % 2
+    with warnings.catch_warnings(action="ignore"):  # a graph that cannot be padded must be right too
+        program = passlens.compile(proto, "cpu", "eager", dim_params={"rows": "1..5" if has_range else 5})
+    with program:
+        for factor, is_set, rows in ((1, True, 5), (-1, False, 1), (0, True, 3), (3, False, 4), (1, True, 2)):
+            feeds = {"x0": m.feeds["x0"][: rows if has_range else 5] * np.float32(factor), flag: np.array([is_set])}
             expected = reference_outputs(proto, feeds)[1]
             for name, ours in program.run(feeds).items():
                 assert ours.shape == expected[name].shape

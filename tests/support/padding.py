@@ -14,7 +14,7 @@ from passlens.frontend.ranges.plan import plan_ranges
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Node
-from passlens.ir.lengths import Bounded
+from passlens.ir.lengths import Bounded, lengths_of
 from passlens.options import Options
 from passlens.profile.recorder import Recorder
 from passlens.runtime.ranges import shapes_at
@@ -52,11 +52,16 @@ def evaluate_padded(plan, feeds):
     ((padded, point),) = [(x, at) for x in plan.padded if (at := x.capacity.point_of(shapes)) is not None]
     graph, capacity = padded.graph, padded.capacity
     lengths = np.array([x.at(point) for x in capacity.lengths], np.int64)
-    given, inputs = feeds | {capacity.lengths_input: lengths}, []
+    return evaluate_with_poison(graph, feeds | {capacity.lengths_input: lengths}, shapes_at(capacity.outputs, point))
+
+
+def evaluate_with_poison(graph, given, shapes):
+    """Evaluates a graph on inputs that may fill only the start of their buffers. The outputs have these shapes."""
+    lengths, inputs = given[node.op.label] if (node := lengths_of(graph)) else None, []
     for name, node in graph.inputs.items():
         inputs.append(np.full(node.shape, poison(node.dtype), node.dtype.numpy))
         inputs[-1].flat[: given[name].size] = given[name].flat
-    results = zip(shapes_at(capacity.outputs, point).items(), _evaluated(graph, inputs, lengths), strict=True)
+    results = zip(shapes.items(), _evaluated(graph, inputs, lengths), strict=True)
     return {name: x.flat[: np.prod(shape, dtype=int)].reshape(shape) for (name, shape), x in results}
 
 

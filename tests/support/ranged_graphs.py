@@ -234,6 +234,16 @@ def sorts_and_scatters(m):
     return *m.TopK(x, count, outputs=2), *m.TopK(x, m.size(x, 1), largest=0, outputs=2), sums
 
 
+@graph
+def rows_that_may_be_missing(m):
+    """Is padded for the size 0 too."""
+    x, rows, table = m.tensor("n", 4), m.tensor("n", below=3), m.tensor(3, 4)
+    y = m.Reshape(m.Mul(m.linear(x, 4, 4), m.Gather(table, rows)), m.shape(m.size(x, 0), 4))
+    sums = m.ScatterND(table, m.Unsqueeze(rows, [1]), y, reduction="add")
+    gram = m.MatMul(m.Transpose(x), y)
+    return y, sums, gram, m.ReduceSum(y, [0]), m.Softmax(m.Concat(y, table, axis=0), axis=0)
+
+
 # Each step takes a tensor of rank 3 and gives another, for any sizes of at least 1.
 STEPS = []
 AXES = st.integers(0, 2)

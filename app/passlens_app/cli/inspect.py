@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @takes(
-    {name: flags_of(Options)[name] for name in ("input_dims", "dim_params", "until", "fallback")}
+    {name: flags_of(Options)[name] for name in ("input_dims", "dim_params", "data_bound", "until", "fallback")}
     | {name: flags_of(Checks)[name] for name in ("inputs_file", "input_values")}
     | flags_of(TorchOptions)
 )

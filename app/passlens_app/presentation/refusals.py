@@ -10,6 +10,7 @@ from passlens.profile.text import units
 
 if TYPE_CHECKING:
     from passlens.ir.types import TensorType
+    from passlens.profile.record import Segment
     from passlens.runtime.saved.header import StoredProgram, StoredSegment, StoredSpecialisation
 
 _MOST_NAMED = 3
@@ -17,7 +18,23 @@ _MOST_NAMED = 3
 
 def refused_inputs(program: StoredProgram) -> list[str]:
     """Returns a phrase for each kind of input that has the program's shapes and is refused all the same."""
-    return list(dict.fromkeys(phrase for part in program.parts() for phrase in _refusals(part)))
+    padded = [segment.padded for part in program.parts() for segment in part.segments]
+    parts = (part for part in program.parts() if not any(part is each for each in padded))
+    return list(dict.fromkeys(phrase for part in parts for phrase in _refusals(part)))
+
+
+def data_bound_of(program: StoredProgram) -> int | None:
+    """Returns the bound on sizes from the data that the program was built for, if it limits any."""
+    return next(filter(None, (record.data_bound for record in _records(program))), None)
+
+
+def needs_data_bound(program: StoredProgram) -> str | None:
+    """Returns the description of a node whose size has no bound, if that is why the program refuses inputs."""
+    return next(filter(None, (record.needs_bound for record in _records(program))), None)
+
+
+def _records(program: StoredProgram) -> Iterator[Segment]:
+    return (segment.record for part in program.parts() for segment in part.segments)
 
 
 def limit_of(path: Path, summary: Mapping[str, Any]) -> str | None:
@@ -25,10 +42,10 @@ def limit_of(path: Path, summary: Mapping[str, Any]) -> str | None:
     if not (refused := [phrase for size in summary["sizes"] for phrase in size["refuses"]]):
         return None
     more = f" (and {len(refused) - 1:,} more such limits, which `passlens inspect` lists)" if len(refused) > 1 else ""
-    return (
-        f"{path} was written, but it does not run on all inputs. It refuses {refused[-1]}{more}. "
-        "Serve this model with passlens.compile, or run the inputs that you need before program.save."
-    )
+    remedy = "Serve this model with passlens.compile, or run the inputs that you need before program.save."
+    if node := next(filter(None, (size["needs_bound"] for size in summary["sizes"])), None):
+        remedy = f"Build it with --data-bound N, the largest size at {node}."
+    return f"{path} was written, but it does not run on all inputs. It refuses {refused[-1]}{more}. {remedy}"
 
 
 def _refusals(program: StoredProgram) -> Iterator[str]:
@@ -36,7 +53,9 @@ def _refusals(program: StoredProgram) -> Iterator[str]:
         yield f"some sizes in its ranges ({program.ranges.unpadded.rstrip('.')})"
     types = dict(program.inputs)
     for segment in program.segments:
-        if segment.host_model is None and not segment.specialisations:
+        if segment.padded:
+            types |= segment.padded.outputs
+        elif segment.host_model is None and not segment.specialisations:
             yield f"every input, since the segment of {segment.record.title} was never compiled"
         elif segment.record.depends_on_data and not _has_every_specialisation(segment, types):
             cases = [_case(segment, specialisation, program) for specialisation in segment.specialisations]

@@ -12,7 +12,7 @@ from passlens.profile.text import facts, units
 from passlens.profile.text.ranges import describe_ranges, sizes_text
 from passlens.runtime.saved.container import Container
 from passlens.runtime.saved.header import StoredSize
-from passlens_app.presentation.refusals import refused_inputs
+from passlens_app.presentation.refusals import data_bound_of, needs_data_bound, refused_inputs
 from passlens_app.terminal.text import add_row, plain, table
 
 
@@ -38,7 +38,8 @@ def summarise_program(file: Container) -> dict[str, Any]:
 def _size(size: StoredSize) -> dict[str, Any]:
     program, run = size.program, size.run
     linked_programs = [part.linked for part in program.parts() if part.linked]
-    linked_programs += [each.program for each in program.capacities[:1]]  # the others share the largest one's arena
+    # The other capacities share the largest one's arena.
+    linked_programs += [each.program for part in program.parts() for each in part.capacities[:1]]
     return {
         "mode": run.mode,
         "inputs": _tensors(program.inputs),
@@ -50,6 +51,8 @@ def _size(size: StoredSize) -> dict[str, Any]:
         "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
         "verification": run.verification.status,
         "refuses": refused_inputs(program),
+        "data_bound": data_bound_of(program),
+        "needs_bound": needs_data_bound(program),
         "latency_ms": run.latency_us and run.latency_us / 1000,
     }
 
@@ -95,6 +98,8 @@ def print_program(out: Console, file: Container) -> None:
         if ranges := stored.run.ranges:
             shown = f"The table's outputs and latency are for {sizes_text(ranges.profiled)}."
             out.print(plain(f"{describe_ranges(ranges)} {shown}"), soft_wrap=True)
+        if size["data_bound"]:
+            out.print(plain(f"It takes sizes from the data up to {size['data_bound']:,}."), soft_wrap=True)
         if size["refuses"]:
             at = f"At {facts.sizes(stored.run)}, this" if len(summary["sizes"]) > 1 else "This"
             out.print(plain(f"{at} file cannot compile, so it refuses:", "yellow"), soft_wrap=True)

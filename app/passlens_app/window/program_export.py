@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QWidget
 
 from passlens.errors import Error
 from passlens.profile import file
-from passlens.profile.analysis.segments import compiled_for_data
+from passlens.profile.analysis.segments import follows_data
 from passlens.profile.record import Profile, Run, RunState, Verdict
 from passlens.profile.text import units
 from passlens_app.jobs.job import JOB_FLAGS, Job
@@ -31,7 +31,7 @@ def _can_be_built(run: Run) -> bool:
 
 def _input_flags(runs: Sequence[Run]) -> list[str]:
     """Returns the flags that give the build a run's own inputs, if the shapes of its kernels depend on them."""
-    if len(runs) > 1 or not compiled_for_data(runs[0]):
+    if len(runs) > 1 or not follows_data(runs[0]):
         return []
     values = Job.of_run(runs[0]).values()
     return [word for name in ("inputs_file", "input_values") for word in JOB_FLAGS[name].words(values[name])]

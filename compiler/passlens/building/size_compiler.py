@@ -12,7 +12,7 @@ from passlens.errors import OptionError, ProfileError
 from passlens.frontend.read_once_path import ReadOncePath
 from passlens.ir.types import Array
 from passlens.options import Options
-from passlens.profile.analysis.segments import compiled_for_data
+from passlens.profile.analysis.segments import follows_data
 from passlens.profile.events import Event, Progress, RunEnded, RunUpdated
 from passlens.profile.record import Run, RunState
 from passlens.profile.recorder import Recorder
@@ -92,7 +92,7 @@ def _volume(options: Options) -> int:
 
 def _kernels_differ(run: Run) -> ProfileError:
     processor = run.hardware.device if run.hardware else None
-    inputs = " Its shapes depend on the data, so give the same --inputs." if compiled_for_data(run) else ""
+    inputs = " Its shapes depend on the data, so give the same --inputs." if follows_data(run) else ""
     return ProfileError(
         f"The kernels here are not those that Passlens {run.compiler.version} measured on {processor or run.target}. "
         f"Build with that version, on such a device or for its architecture; or profile again.{inputs}"

@@ -187,7 +187,7 @@ class _Compile:
                 from passlens.driver import segmenting
 
                 segmenter = segmenting.Segmenter(target, options, services, recorder, compile_model)
-                program = segmenter.compile(model, dict(example))
+                program = segmenter.compile(model, loaded.sizes, dict(example))
         return program
 
     def _find_target(self) -> Target:

@@ -30,7 +30,8 @@ class Loaded(NamedTuple):
     model: ModelFile
     info: ModelInfo
     graph: Graph | None  # None if the model needs segments, or has been padded
-    plan: RangePlan | None  # set if a dimension has a range
+    plan: RangePlan | None  # set if a dimension has a range, and the model needs no segments
+    sizes: GivenSizes
 
 
 def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
@@ -52,12 +53,12 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
         recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
         if plan and plan.padded:
             span.nodes_after = len(plan.padded[0].graph.nodes)
-            return Loaded(model, info, None, plan)
+            return Loaded(model, info, None, plan, sizes)
         graph = whole_graph(model, shapes, options.fallback, recorder.value_shapes)
         if graph is None:
             model.open_weight_files()
         span.nodes_after = len(graph.nodes) if graph else None
-    return Loaded(model, info, graph, plan)
+    return Loaded(model, info, graph, plan if graph else None, plan.sizes if plan else sizes)
 
 
 def _plan(model: ModelFile, sizes: GivenSizes, options: Options) -> RangePlan:

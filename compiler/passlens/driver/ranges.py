@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from passlens.driver import steps
 from passlens.frontend.model_file import ModelFile
+from passlens.frontend.ranges.capacities import PaddedModel
 from passlens.frontend.ranges.plan import RangePlan
 from passlens.linking.shared_weights import SharedWeights
 from passlens.options import Options
@@ -18,10 +19,11 @@ from passlens.profile.events import ProblemFound, RunUpdated
 from passlens.profile.record import CAPACITY_LANE, Stage
 from passlens.profile.recorder import Recorder
 from passlens.profile.text.ranges import sizes_text
+from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.dlpack import Borrowed
 from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram, bind
-from passlens.runtime.ranges import Shapes
+from passlens.runtime.ranges import Capacity, Shapes
 from passlens.runtime.targets import Target
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import check_pins
@@ -47,22 +49,36 @@ def unpadded_program(plan: RangePlan, first: Program, compiler: ExactCompiler, r
     return RangedProgram(plan.ranges, [], first, recorder.profile, compiler)
 
 
+def build_capacities(
+    padded: Sequence[PaddedModel],
+    target: Target,
+    options: Options,
+    services: steps.Services,
+    recorder: Recorder,
+    share: float = 1.0,
+) -> Iterator[tuple[Capacity, CompiledProgram]]:
+    """Compiles each capacity. The largest goes first, so it chooses the weights' layouts and allocates the arena.
+
+    `share` is their part of the tuning budget. Max mode tries no variants, since a variant may rewrite weights that the
+    capacities could otherwise share.
+    """
+    services = replace(services, layouts=services.layouts or WeightLayouts(), shared=steps.Shared(SharedWeights()))
+    for each in padded:
+        largest = sizes_text(each.capacity.largest)
+        with recorder.span(f"capacity {largest}", Stage.BACK_END, CAPACITY_LANE):
+            program = steps.build_part(each.graph, target, options, services, recorder, share / len(padded))
+        yield each.capacity, program
+
+
 def padded_program(
     plan: RangePlan, compiler: ExactCompiler, target: Target, services: steps.Services, recorder: Recorder
 ) -> RangedProgram:
-    """Compiles each capacity. The largest goes first, so it chooses the weights' layouts and allocates the arena.
-
-    Max mode tries no variants, since a variant may rewrite weights that the capacities could otherwise share.
-    """
+    """Compiles each capacity, and records the figures of the one that is profiled."""
     options = compiler.options
-    services = replace(services, layouts=services.layouts or WeightLayouts(), shared=steps.Shared(SharedWeights()))
     padded, uses, caches = [], {}, []
     with contextlib.ExitStack() as undo:
-        for each in plan.padded:
-            largest = sizes_text(each.capacity.largest)
-            with recorder.span(f"capacity {largest}", Stage.BACK_END, CAPACITY_LANE):
-                program = steps.build_part(each.graph, target, options, services, recorder, 1 / len(plan.padded))
-            padded.append((each.capacity, undo.enter_context(program)))
+        for capacity, program in build_capacities(plan.padded, target, options, services, recorder):
+            padded.append((capacity, undo.enter_context(program)))
             problems = {launch.problem for launch in recorder.run.launches}
             uses[program] = {problem.id: problem.uses for problem in recorder.run.problems if problem.id in problems}
             caches.append(recorder.run.cache)

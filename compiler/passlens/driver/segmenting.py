@@ -1,4 +1,8 @@
-"""Compiles a model that needs several segments. Each is compiled for the shapes that the earlier ones produce."""
+"""Compiles a model that needs several segments.
+
+A segment whose shapes vary is padded for all of them if it can be. Any other is compiled for the shapes that the
+earlier ones produce on the example inputs.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlens.driver import steps
+from passlens.driver.ranges import build_capacities
+from passlens.frontend.dims import GivenSizes
 from passlens.frontend.model_file import ModelFile
 from passlens.inputs.example import example_inputs, input_types
 from passlens.ir.types import DType, Shape, ShapeError, TensorType
@@ -19,11 +25,14 @@ from passlens.profile.events import ProblemFound, RunUpdated
 from passlens.profile.record import SEGMENT_LANE, Engine, Launch, Problem, Segment, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.program import Program
-from passlens.runtime.segments import CompiledSegment, HostSegment, SegmentedProgram, Values
+from passlens.runtime.ranged_program import Binding, RangedProgram, bind
+from passlens.runtime.segments import CompiledSegment, Coverage, HostSegment, SegmentedProgram, Values
 from passlens.runtime.targets import Target
 from passlens.segments import operators
 from passlens.segments.admission import whole_graph
+from passlens.segments.model_padding import ModelPadding
 from passlens.segments.part import Part, shapes_of
+from passlens.segments.part_padding import PartPadding
 from passlens.segments.planner import plan_segments
 from passlens.tuning.plan import check_pins
 
@@ -61,53 +70,58 @@ class Segmenter:
         self._problems: dict[str, list[Problem]] = collections.defaultdict(list)
         self._arena_bytes = self._weight_bytes = 0
 
-    def compile(self, model: ModelFile, given: Values) -> Program:
-        shapes = {name: tuple(sizes) for name, sizes in (self._recorder.run.shapes or {}).items()}
-        program, records = self._segmented(model, shapes, given, 1.0)
+    def compile(self, model: ModelFile, sizes: GivenSizes, given: Values) -> Program:
+        with self._recorder.span("plan_segments", Stage.LOAD):
+            padding = ModelPadding(model, sizes, self._options.data_bound)
+        self._recorder.emit(RunUpdated(shapes={name: list(shape) for name, shape in padding.shapes.items()}))
+        program, records = self._segmented(model, padding, given, 1.0)
         check_pins(self._problems, self._options)
         for alike in self._problems.values():  # a kernel that several segments have is one problem
-            nodes = [name for problem in alike for name in problem.onnx_nodes]
+            used = [problem for problem in alike if problem.uses] or alike
+            nodes = [name for problem in used for name in problem.onnx_nodes]
             uses = sum(problem.uses for problem in alike)
             self._recorder.emit(ProblemFound(dataclasses.replace(alike[-1], uses=uses, onnx_nodes=nodes)))
         self._recorder.emit(RunUpdated(arena_bytes=self._arena_bytes, weight_bytes=self._weight_bytes))
-        self._recorder.emit(RunUpdated(launches=self._launches, segments=records))
+        self._recorder.emit(RunUpdated(launches=self._launches, segments=records, ranges=padding.record()))
         return program
 
     def _segmented(
-        self, model: ModelFile, shapes: Mapping[str, Shape], given: Values, share: float
+        self, model: ModelFile, padding: ModelPadding, given: Values, share: float
     ) -> tuple[Program, list[Segment]]:
         """Returns the segmented program and its segments' records. `share` is its part of the tuning budget."""
-        recorder = self._recorder
+        recorder, shapes = self._recorder, padding.shapes
         segments: dict[Part, CompiledSegment] = {}
         inner: dict[Part, list[Segment]] = {}
         with contextlib.ExitStack() as undo, contextlib.ExitStack() as planning:
 
             def compute(part: Part, inputs: Values) -> Values:
                 if part.record.engine is Engine.PASSLENS:
+                    padded = padding.pad(part)
                     planning.close()
                     segments[part] = segment = self._compiled_segment(part)
                     undo.callback(segment.close)
-                    specialisation, own = part.specialisation(inputs)
-                    program, inner[part] = self._specialisation(part, specialisation, own, share * _share(part, model))
-                    segment.specialisations[segment.key(inputs)] = program
+                    inner[part] = self._build(part, segment, padded, inputs, share * _share(part, model))
                     planning.enter_context(recorder.span("plan_segments", Stage.LOAD))
+                    program = segment.specialisation(inputs)
                     if part.is_last:
                         return _placeholders(part, program)
                     if not self._target.compile_only:
-                        return program.run(own)
+                        return program.run(segment.unguarded(inputs))
                 return part.on_the_host(self._options.threads).session().run(inputs)
 
             planning.enter_context(recorder.span("plan_segments", Stage.LOAD))
             is_real = all(value.name in given for value in model.inputs)
-            plan = plan_segments(model, example_inputs(model, shapes, given), compute, is_real)
+            plan = plan_segments(model, example_inputs(model, shapes, given), compute, is_real, padding.varying_inputs)
             if plan.failure:
                 recorder.warn(f"A part of the model is compiled only when it first runs. {plan.failure}")
+                padding.give_up(plan.failure)
             listed = [segments.get(part) or self._unplanned_segment(part) for part in plan.parts]
             inputs = input_types(model, shapes)
             outputs = {value.name: _type_of(plan.example.get(value.name)) for value in model.proto.graph.output}
             undo.pop_all()
         records = [each for part in plan.parts for each in inner.get(part) or [part.record]]
-        return SegmentedProgram(listed, inputs, outputs, recorder.profile), records
+        coverage = Coverage(padding.regions(), padding.sizes.shapes_for)
+        return SegmentedProgram(listed, inputs, outputs, recorder.profile, padding.ranges(), coverage), records
 
     def _compiled_segment(self, part: Part) -> CompiledSegment:
         return CompiledSegment(part.record, part.inputs, compile=Recompiler(part, self._options, self._compile_model))
@@ -116,6 +130,37 @@ class Segmenter:
         if part.record.engine is Engine.PASSLENS:
             return self._compiled_segment(part)
         return part.on_the_host(self._options.threads)
+
+    def _build(
+        self, part: Part, segment: CompiledSegment, padding: PartPadding, inputs: Values, share: float
+    ) -> list[Segment]:
+        """Gives a segment its programs, among them one for the example. Returns the records of any nested segments."""
+        if padding.padded:
+            with self._span(part):
+                segment.padded = self._padded(padding, shapes_of(inputs), share)
+            if segment.binding(inputs):
+                return []
+            if part.record.data_bound:
+                self._recorder.warn(
+                    f"The example inputs need a size past the bound of {part.record.data_bound:,}, so the figures are "
+                    "those of a program that was compiled just for them. Give a larger --data-bound, or other inputs."
+                )
+        specialisation, own = part.specialisation(inputs)
+        segment.specialisations[segment.key(inputs)], records = self._specialisation(part, specialisation, own, share)
+        return records
+
+    def _padded(self, padding: PartPadding, shapes: Mapping[str, Shape], share: float) -> RangedProgram:
+        assert padding.ranges
+        padded, built = [], build_capacities(padding.padded, *self._setting, share)
+        with contextlib.ExitStack() as undo:
+            for capacity, program in built:
+                padded.append((capacity, undo.enter_context(program)))
+                self._count(is_run=capacity.point_of(shapes) is not None)
+            undo.pop_all()
+        self._arena_bytes += max(program.linked.arena_bytes for _, program in padded)
+        self._weight_bytes += sum(x.size for x in {x for _, program in padded for x in program.linked.weights})
+        first = bind(padded, shapes) or Binding.at(*padded[0], padded[0][0].last_point)
+        return RangedProgram(padding.ranges, padded, first, self._recorder.profile)
 
     def _specialisation(
         self, part: Part, model: ModelFile, inputs: Values, share: float
@@ -126,20 +171,32 @@ class Segmenter:
             graph = whole_graph(model, shapes_of(inputs), value_shapes=recorder.value_shapes)
             span.nodes_after = len(graph.nodes) if graph else None
         if graph is None:
-            program, records = self._segmented(model, shapes_of(inputs), inputs, share)
+            padding = ModelPadding.at(model, shapes_of(inputs), self._options.data_bound)
+            program, records = self._segmented(model, padding, inputs, share)
             return program, [record.within(part.record) for record in records]
+        with self._span(part):
+            program = steps.build_part(graph, *self._setting, share)
+        self._arena_bytes += recorder.run.arena_bytes or 0
+        self._weight_bytes += recorder.run.weight_bytes or 0
+        self._count(is_run=True)
+        return program, []
+
+    @property
+    def _setting(self) -> tuple[Target, Options, steps.Services, Recorder]:
+        return self._target, self._options, self._services, self._recorder
+
+    def _span(self, part: Part) -> contextlib.AbstractContextManager[object]:
         name = "segment_for_shapes_from_data" if part.record.shapes_from_data else "segment"
-        with recorder.span(name, Stage.BACK_END, SEGMENT_LANE):
-            program = steps.build_part(graph, self._target, self._options, self._services, recorder, share)
-        run = recorder.run
-        self._launches += run.launches
-        self._arena_bytes += run.arena_bytes or 0
-        self._weight_bytes += run.weight_bytes or 0
+        return self._recorder.span(name, Stage.BACK_END, SEGMENT_LANE)
+
+    def _count(self, is_run: bool) -> None:
+        """Notes the kernels of the program that was just built. They count as uses if the example runs them."""
+        run = self._recorder.run
+        self._launches += run.launches if is_run else []
         used = {launch.problem for launch in run.launches}
         for problem in run.problems:
             if problem.id in used:
-                self._problems[problem.id].append(problem)
-        return program, []
+                self._problems[problem.id].append(problem if is_run else dataclasses.replace(problem, uses=0))
 
 
 def _share(part: Part, whole: ModelFile) -> float:

@@ -72,8 +72,9 @@ def until(model: ModelFile, name: str | None) -> ModelFile:
     return replace(part_of(model, needed_for(ends[name], nodes), model.inputs, ends[name]), end=name)
 
 
-def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """Returns the nodes that replace an If node when it takes this branch."""
+def inlined_branch(node: onnx.NodeProto, condition: bool) -> list[onnx.NodeProto]:
+    """Returns the nodes that replace an If node when its condition has this value."""
+    branch = next(x.g for x in node.attribute if x.name == ("then_branch" if condition else "else_branch"))
     make = onnx.helper.make_node
     nodes = [make("Constant", [], [x.name], value=x) for x in branch.initializer]
     nodes += [make("Constant", [], [x.values.name], sparse_value=x) for x in branch.sparse_initializer]

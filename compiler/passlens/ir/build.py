@@ -13,8 +13,7 @@ from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.lengths import Iota, Sizes
 from passlens.ir.ops import Fn, ReduceOp, require
-from passlens.ir.symbolic import varies
-from passlens.ir.symbolic import largest
+from passlens.ir.symbolic import largest, varies
 from passlens.ir.types import Array, DType, Shape, ShapeError, compact
 
 Operand = Node | float

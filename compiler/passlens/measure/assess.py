@@ -28,8 +28,14 @@ from passlens.verify.reference.answers import References
 from passlens.verify.reference.output_cache import OutputCache
 from passlens.verify.reference.session import ONNX_RUNTIME, NoReference, ReferenceRunner
 from passlens.verify.runnable import Runnable, TimesLaunches
-from passlens.verify.sizes import joined
-from passlens.verify.verification import first_outputs, unverifiable, verify_outputs, verify_sizes
+from passlens.verify.sizes import joined, regions_of
+from passlens.verify.verification import (
+    first_outputs,
+    unverifiable,
+    verify_outputs,
+    verify_sizes,
+    verify_sizes_from_data,
+)
 
 _FIRST_LOOK_US, _FIRST_LOOK_SAMPLES = 1e5, 100
 # ONNX Runtime's CPU latency says little about a GPU run, and for larger models it would take minutes to measure.
@@ -66,7 +72,7 @@ def assess(
         _time_with_copies(runnable, example, recorder)
     with example.model.reading():
         verification = _verify(example, runnable, outputs, options, checks, recorder)
-        if isinstance(runnable, RangedProgram):
+        if regions_of(runnable) or any(segment.padded for segment in recorder.run.segments):
             verification = joined(
                 verification, _at_other_sizes(example, runnable, options, checks, given, recorder, timed)
             )
@@ -172,14 +178,17 @@ def _verify(
 
 def _at_other_sizes(
     example: Example,
-    program: RangedProgram,
+    program: Runnable,
     options: Options,
     checks: Checks,
     given: Mapping[str, Array],
     recorder: Recorder,
     timed: bool,
 ) -> list[SizeResult]:
-    """Verifies and briefly times several sizes in the ranges, and records each as it is done."""
+    """Verifies and briefly times several sizes in the ranges, and records each as it is done.
+
+    Sizes from the data are only verified, since their segments run alone.
+    """
 
     def time() -> Timing | None:
         return measure_briefly(program.time) if timed else None
@@ -188,7 +197,7 @@ def _at_other_sizes(
     with _step(recorder, "other_sizes", "verifying and timing other sizes", recorder.run.on_cpu):
         for result in verify_sizes(example.source, program, given, options.precision, checks.tolerance, time):
             recorder.emit(RunUpdated(by_size=(results := [*results, result])))
-    return results
+        return [*results, *verify_sizes_from_data(program, options.precision, checks.tolerance)]
 
 
 def _time_reference(example: Example, options: Options, recorder: Recorder) -> None:

@@ -6,12 +6,16 @@ import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from passlens.errors import InputError
 from passlens.profile.record import Profile
 from passlens.runtime.input_checks import describe_shapes, named_tensors
 from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram
+from passlens.runtime.ranges import Ranges
 from passlens.runtime.saved.contents import SizeContents
+from passlens.runtime.segments import SegmentedProgram
 from passlens.system.forks import ProcessLock
 
 Shapes = dict[str, tuple[int, ...]]
@@ -72,17 +76,21 @@ class MultiSizeProgram(Program):
         return [size for program in self._programs for size in program.contents()]
 
 
+def _ranges_of(program: Program) -> Ranges | None:
+    return program.ranges if isinstance(program, RangedProgram | SegmentedProgram) else None
+
+
 def _takes(program: Program, shapes: Shapes) -> bool:
-    if not isinstance(program, RangedProgram):
+    if (ranges := _ranges_of(program)) is None:
         return shapes in program.sizes
     try:
-        program.binding(shapes)
+        replace(ranges, inputs={name: ranges.inputs[name] for name in shapes}).check(shapes)
     except InputError:
         return False
     return True
 
 
 def _described(program: Program) -> str:
-    if isinstance(program, RangedProgram):
-        return ", ".join(f"{name} {program.ranges.signature(name)}" for name in program.inputs)
+    if ranges := _ranges_of(program):
+        return ", ".join(f"{name} {ranges.signature(name)}" for name in program.inputs)
     return describe_shapes(program.sizes[0])

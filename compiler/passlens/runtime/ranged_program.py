@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from passlens.errors import Error, InputError, UnsupportedError
+from passlens.errors import Error, InputError
 from passlens.ir.types import Array, Shape, TensorType
 from passlens.profile.record import Profile
 from passlens.runtime.compiled_program import CompiledProgram
@@ -18,10 +18,10 @@ from passlens.runtime.input_checks import checked_tensors, describe_shapes, name
 from passlens.runtime.program import Program
 from passlens.runtime.ranges import Capacity, Point, Ranges, Shapes, shapes_at
 from passlens.runtime.saved.contents import RangedContents, SizeContents
-from passlens.runtime.segments import MAX_SPECIALISATIONS
 from passlens.system.forks import ProcessLock
 from passlens.system.resource_errors import explaining_resource_errors
 
+MAX_SPECIALISATIONS = 8  # of one model or segment; each has its own copy of the weights on the device
 _REMEMBERED_SIZES = 4096
 
 PaddedPrograms = Sequence[tuple[Capacity, CompiledProgram]]
@@ -97,14 +97,12 @@ class RangedProgram(Program):
 
     @explaining_resource_errors()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        others = self._other_inputs(inputs)
-        tensors = named_tensors({k: v for k, v in inputs.items() if k not in others} if others else inputs, self.inputs)
+        tensors = named_tensors(inputs, self.inputs)
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
-        shapes |= {name: np.shape(others.get(name, 0)) for name in self.ranges.inputs if name not in shapes}
         binding = self.binding(shapes)
         with self._held():
             if binding is None:
-                return self._switch_to(self._exact_program(shapes, tensors | others)).run(tensors | others)
+                return self._switch_to(self._exact_program(shapes, tensors)).run(tensors)
             tensors = checked_tensors(tensors, binding.inputs)
             self._switch_to(binding.program)
             # Uploading the lengths waits for the GPU, so it is left out while the size stays the same.
@@ -135,10 +133,7 @@ class RangedProgram(Program):
 
     def contents(self) -> list[SizeContents]:
         if self.unpadded:
-            raise UnsupportedError(
-                f"A saved program cannot take these ranges. {self.ranges.unpadded} "
-                "Build it for a list of sizes, such as 16,32,64, or serve it with passlens.compile."
-            )
+            raise self.ranges.cannot_be_saved()
         parts = [(capacity, program.linked_contents()) for capacity, program in self.padded]
         return [SizeContents(self.profile.runs[0], RangedContents(self.ranges, self.inputs, self.outputs, parts))]
 
@@ -157,11 +152,6 @@ class RangedProgram(Program):
         if self._uploaded is None and self._latest not in self._exact.values():
             raise Error("A program with ranges has no size to time yet. Run it first.")
         return self._latest
-
-    def _other_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the inputs that are not numeric tensors, which only a model with host segments has."""
-        names = getattr(self.unpadded, "input_names", ()) if isinstance(inputs, Mapping) else ()
-        return {name: inputs[name] for name in names if name in inputs and name not in self.inputs}
 
     def _switch_to(self, program: Program) -> Program:
         """Makes a program the latest, once the one before it has finished with the arena that they share."""

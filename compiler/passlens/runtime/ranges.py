@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 
-from passlens.errors import InputError
+from passlens.errors import InputError, UnsupportedError
 from passlens.ir.types import Array, Shape
 
 Shapes = Mapping[str, Shape]
@@ -87,6 +87,21 @@ class Ranges(Struct, frozen=True):
         """Formats an input's shape, as in `[batch 1..32, 3]`."""
         spans = {label: f"{label} {least}..{largest}" for label, (least, largest) in self.limits.items()}
         return f"[{', '.join(spans.get(str(axis), str(axis)) for axis in self.inputs[name])}]"
+
+    @property
+    def largest(self) -> dict[str, Shape]:
+        """The inputs' shapes at the end of every range."""
+        return {
+            name: tuple(self.limits[axis][1] if isinstance(axis, str) else axis for axis in axes)
+            for name, axes in self.inputs.items()
+        }
+
+    def cannot_be_saved(self) -> UnsupportedError:
+        """Returns the error for saving a program that is compiled for each size."""
+        return UnsupportedError(
+            f"A saved program cannot take these ranges. {self.unpadded} "
+            "Build it for a list of sizes, such as 16,32,64, or serve it with passlens.compile."
+        )
 
     def check(self, shapes: Shapes) -> None:
         """Raises InputError unless the shapes lie within the ranges."""

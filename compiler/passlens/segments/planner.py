@@ -13,7 +13,7 @@ A light node joins a compiled part only if it adds no shape source, so it never 
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,14 +46,20 @@ class Plan:
     failure: str | None = None  # why planning stopped early; the last part is then planned when it first runs
 
 
-def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Values], Values], is_real: bool) -> Plan:
+def plan_segments(
+    model: ModelFile,
+    example: Values,
+    compute: Callable[[Part, Values], Values],
+    is_real: bool,
+    varying: Collection[str] = (),
+) -> Plan:
     """Cuts a model into parts, and calls `compute` to run each on the example.
 
     `is_real` says that the user gave all the example inputs. If generated ones fail on the host, the rest of the model
-    becomes one part, which is planned when real inputs reach it.
+    becomes one part, which is planned when real inputs reach it. `varying` names the inputs whose shapes have ranges.
     """
     check_definitions(model)
-    planner = _Planner(seeded(model), example, compute)
+    planner = _Planner(seeded(model), example, compute, varying)
     try:
         while not planner.is_done:
             planner.add_compiled_part()
@@ -78,7 +84,9 @@ class _Draft:
 
 
 class _Planner:
-    def __init__(self, model: ModelFile, example: Values, compute: Callable[[Part, Values], Values]) -> None:
+    def __init__(
+        self, model: ModelFile, example: Values, compute: Callable[[Part, Values], Values], varying: Collection[str]
+    ) -> None:
         self.parts: list[Part] = []
         self.values: Values = {value.name: example.get(value.name) for value in model.inputs}
         self.has_tried_host = False
@@ -95,6 +103,7 @@ class _Planner:
         self._shape_sources: dict[str, frozenset[str]] = collections.defaultdict(frozenset)
         self._data_dependent: set[str] = set()
         self._variable = {name for name, value in self.values.items() if not is_numeric(value)}  # may vary in shape
+        self._variable.update(varying)
         self._flags = {name for name, value in self.values.items() if _is_guardable(value) and value.size == 1}
 
     @property
@@ -158,7 +167,7 @@ class _Planner:
     def _try(self, node: onnx.NodeProto, draft: _Draft) -> Sequence[onnx.NodeProto]:
         """Adds a node to the draft, refuses it, or leaves it for later. Returns any nodes to try in its place."""
         worth_recompiling, is_free = self._is_worth_recompiling(node), self._is_free(node)
-        if not (worth_recompiling or is_free or self._shape_sources[_key(node)] <= draft.shape_sources):
+        if not (worth_recompiling or is_free or self._sources_read(node) <= draft.shape_sources):
             return ()
         try:
             draft.dry_run.add(node)
@@ -173,7 +182,7 @@ class _Planner:
             return self._after_refusal(node, error, draft)
         if not is_free:
             draft.nodes.append(node)
-            draft.shape_sources |= self._shape_sources[_key(node)]
+            draft.shape_sources |= self._sources_read(node)
             draft.worth_recompiling |= worth_recompiling
         return ()
 
@@ -213,8 +222,7 @@ class _Planner:
             if not draft.takes_the_rest:
                 self._refuse(node, cause_of(error))
             return []
-        branch = next(x.g for x in node.attribute if x.name == ("then_branch" if taken else "else_branch"))
-        return self._replace(node, parts.inlined_branch(branch, node))
+        return self._replace(node, parts.inlined_branch(node, taken))
 
     def _replace(self, node: onnx.NodeProto, inlined: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
         position = next(number for number, each in enumerate(self._nodes) if each is node)
@@ -242,7 +250,7 @@ class _Planner:
                 if self._is_free(node):
                     ready.update(node.output)
                 elif self._host_reason(node) is not None or (
-                    self._shape_sources[_key(node)] and not self._is_worth_recompiling(node)
+                    self._sources_read(node) and not self._is_worth_recompiling(node)
                 ):
                     found.append(node)
                     ready.update(node.output)
@@ -272,6 +280,10 @@ class _Planner:
             self._free.difference_update(results)
         if not is_refused and all(name in self._flags or name in self._free for name in reads):
             self._flags.update(results)
+
+    def _sources_read(self, node: onnx.NodeProto) -> frozenset[str]:
+        """Returns the shape sources of a node's results and operands. A scatter's result lacks those of its updates."""
+        return self._shape_sources[_key(node)].union(*(self._shape_sources[x] for x in functions.names_read(node)))
 
     def _host_reason(self, node: onnx.NodeProto) -> str | None:
         """Returns why a node must run on the host, or None.

@@ -5,7 +5,6 @@ ONNX Runtime runs every part in Passlens's place, to find the shapes between the
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from passlens.errors import InputError, UnsupportedError
@@ -21,6 +20,7 @@ from passlens.profile.record import Engine, ModelInfo, Segment
 from passlens.profile.text.ranges import describe_ranges
 from passlens.runtime.segments import Values
 from passlens.segments.admission import check_operators, noting_faults, whole_graph
+from passlens.segments.model_padding import ModelPadding
 from passlens.segments.part import Part, shapes_of
 from passlens.segments.planner import plan_segments
 
@@ -45,6 +45,7 @@ def preview_model(source: ModelSource, options: Options, given: Values | None) -
     found = Preview(info := describe(model))
     sizes = GivenSizes.of(info.inputs, options.input_dims, options.dim_params)
     plan = plan_ranges(model, sizes) if sizes.ranges else None
+    ranges = plan.record() if plan else None
     try:
         found.shapes = plan.shapes if plan else sizes.shapes()
     except InputError as error:
@@ -55,31 +56,37 @@ def preview_model(source: ModelSource, options: Options, given: Values | None) -
         with noting_faults(info, model, options):
             check_operators(info, options.fallback)
             if found.shapes is not None:
-                found.segments, failure = _segments(model, found.shapes, given or {}, options.fallback)
-                found.remark = failure and f"The last segment may be cut further when it first runs. {failure}"
+                found.segments = []
+                if not whole_graph(model, found.shapes, options.fallback):
+                    padding = ModelPadding(model, plan.sizes if plan else sizes, options.data_bound)
+                    found.segments, failure = _segments(model, padding, given or {}, options)
+                    found.remark = failure and f"The last segment may be cut further when it first runs. {failure}"
+                    found.shapes, ranges = padding.shapes, padding.record()
     except UnsupportedError as error:
         found.refusal = error
-    if plan:
-        found.remark = " ".join(filter(None, [found.remark, describe_ranges(plan.record())]))
+    if ranges:
+        found.remark = " ".join(filter(None, [found.remark, describe_ranges(ranges)]))
     return found
 
 
 def _segments(
-    model: ModelFile, shapes: Mapping[str, Shape], given: Values, fallback: bool = True
+    model: ModelFile, padding: ModelPadding, given: Values, options: Options
 ) -> tuple[list[Segment], str | None]:
     """Returns the segments, and the error if the example inputs failed before the last one."""
-    if whole_graph(model, shapes, fallback):
-        return [], None
     inner: dict[Part, list[Segment]] = {}
 
     def compute(part: Part, inputs: Values) -> Values:
         if part.record.engine is Engine.PASSLENS:
             specialisation, own = part.specialisation(inputs)
-            inner[part] = [each.within(part.record) for each in _segments(specialisation, shapes_of(own), own)[0]]
+            if not padding.pad(part).padded and not whole_graph(specialisation, shapes_of(own)):
+                nested = ModelPadding.at(specialisation, shapes_of(own), options.data_bound)
+                inner[part] = [each.within(part.record) for each in _segments(specialisation, nested, own, options)[0]]
             if part.is_last:
                 return dict.fromkeys(part.outputs)
         return part.on_the_host().session().run(inputs)
 
     is_real = all(value.name in given for value in model.inputs)
-    plan = plan_segments(model, example_inputs(model, shapes, given), compute, is_real)
+    plan = plan_segments(model, example_inputs(model, padding.shapes, given), compute, is_real, padding.varying_inputs)
+    if plan.failure:
+        padding.give_up(plan.failure)
     return [segment for part in plan.parts for segment in inner.get(part) or [part.record]], plan.failure

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from passlens.driver.segmenting import Recompiler
+from passlens.errors import InputError
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array, DType
 from passlens.linking.linker import LinkedProgramWithGraph
@@ -14,7 +16,7 @@ from passlens.profile.record import SizeResult, Timing, Verdict, Verification
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram
-from passlens.runtime.segments import SegmentedProgram
+from passlens.runtime.segments import CompiledSegment, SegmentedProgram
 from passlens.verify import sizes
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.example import Example, compiled_part, make_example
@@ -38,6 +40,7 @@ def verify_program(
     precision = Precision(run.options["precision"])
     verification = verify_outputs(example, program, first_outputs(program, example), precision, tolerance)
     others = list(verify_sizes(example.source, program, given, precision, tolerance))
+    others += verify_sizes_from_data(program, precision, tolerance)
     return sizes.joined(verification, others), example.inputs
 
 
@@ -50,14 +53,43 @@ def verify_sizes(
     time: Callable[[], Timing | None] = lambda: None,
 ) -> Iterator[SizeResult]:
     """Verifies a program for ranges at several sizes, and calls `time` after it has run each. Others have no sizes."""
-    if not isinstance(runnable, RangedProgram):
-        return
-    for point in sizes.sizes_to_check(runnable):
-        example, binding = sizes.example_at(source, runnable, point, given), runnable.binding_at(point)
-        assert binding
-        outputs, latency = first_outputs(runnable, example), time()
-        verification = verify_outputs(example, runnable, outputs, precision, tolerance)
-        yield SizeResult(point, binding.capacity.largest, latency, verification)
+    if isinstance(runnable, Program):
+        for point in sizes.sizes_to_check(sizes.regions_of(runnable)):
+            yield _verify_at(
+                sizes.example_at(source, runnable, point, given), runnable, point, precision, tolerance, time
+            )
+
+
+def verify_sizes_from_data(runnable: Runnable, precision: Precision, tolerance: float | None) -> Iterator[SizeResult]:
+    """Verifies each segment that is padded for sizes from the data, at several of them.
+
+    No input of the model can be chosen to give such a size, so each segment is verified alone, on generated inputs.
+    """
+    for segment in runnable.segments if isinstance(runnable, SegmentedProgram) else ():
+        if isinstance(segment, CompiledSegment) and isinstance(segment.compile, Recompiler):
+            if segment.padded and segment.record.shapes_from_data:
+                for point in sizes.sizes_from_data_to_check(sizes.regions_of(segment.padded)):
+                    example = sizes.example_at(segment.compile.part.model, segment.padded, point)
+                    yield _verify_at(example, segment.padded, point, precision, tolerance, lambda: None)
+            for program in list(segment.specialisations.values()):
+                yield from verify_sizes_from_data(program, precision, tolerance)
+
+
+def _verify_at(
+    example: Example,
+    program: Program,
+    point: dict[str, int],
+    precision: Precision,
+    tolerance: float | None,
+    time: Callable[[], Timing | None],
+) -> SizeResult:
+    capacity = sizes.capacity_for(sizes.regions_of(program), point)
+    assert capacity
+    try:
+        outputs, latency = first_outputs(program, example), time()
+    except InputError as error:  # a host segment may refuse a size, or the values that were generated for it
+        return SizeResult(point, capacity, None, Verification(message=str(error), empty=True))
+    return SizeResult(point, capacity, latency, verify_outputs(example, program, outputs, precision, tolerance))
 
 
 def first_outputs(runnable: Runnable, example: Example) -> Mapping[str, Array]:

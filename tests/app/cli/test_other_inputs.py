@@ -14,10 +14,10 @@ from passlens_app.presentation.report import run_report
 from tests.support.graphs import Model
 
 
-def routed_expert(m):
-    """Builds a model that sends the tokens with a positive first feature to an expert."""
+def counted_rows(m):
+    """Builds a model that multiplies as many rows as have a positive first feature. Nothing shows it a bound."""
     x = m.input(value=np.float32([[1] * 8, [-1] * 8, [1] * 8]), name="x")
-    chosen = m.Squeeze(m.NonZero(m.Greater(m.Gather(x, 0, axis=1), 0.0)), [0])
+    chosen = m.Range(0, m.ReduceSum(m.Cast(m.Greater(m.Gather(x, 0, axis=1), 0.0), to=7), keepdims=0), 1)
     return m.MatMul(m.Gather(x, chosen), m.weights(8, 8))
 
 
@@ -43,7 +43,7 @@ def command(capsys, *words):
 @pytest.mark.parametrize(
     ("build", "other", "cause", "limit"),
     [
-        (routed_expert, {"x": np.ones((3, 8), np.float32)}, "data that gives other shapes", "has the shape [2, 8]"),
+        (counted_rows, {"x": np.ones((3, 8), np.float32)}, "data that gives other shapes", "has the shape [2, 8]"),
         (branch_on_flag, {"flag": np.array(False)}, "another value of 'flag'", "unless 'flag' is 1"),
     ],
 )
@@ -55,6 +55,7 @@ def test_what_other_data_would_compile_is_said_everywhere(build, other, cause, l
     built = command(capsys, "build", model, "--inputs", inputs, "-o", saved, *options)
     assert "does not run on all inputs" in built.err
     assert limit in built.err
+    assert ("--data-bound N, the largest size at the node 'Range_" in built.err) == (build is counted_rows)
     assert "Saved" not in built.err
     assert limit in command(capsys, "inspect", saved).out
     (size,) = json.loads(command(capsys, "inspect", saved, "--json").out)["sizes"]

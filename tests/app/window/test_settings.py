@@ -25,6 +25,7 @@ from tests.app.window.test_window import PATIENCE_MS, click, open_model
 ENTERED = {"tuning_budget": "2.5", "tune_list": "/my list.json", "cache": "/c", "pins": "matmul=v1:m=16,n=16"}
 ENTERED |= {"skip_passes": "fuse_attention, narrow_storage", "add_passes": "fold_norms", "opt_level": "1"}
 ENTERED |= {"jobs": "3", "threads": "1", "tolerance": "1e-3", "budgets": "5 10", "repeats": "2", "until": "y"}
+ENTERED |= {"data_bound": "900"}
 
 
 def set_everything(window):

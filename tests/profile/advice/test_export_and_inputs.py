@@ -122,7 +122,7 @@ def test_a_host_segment_before_a_matmul_gets_a_remedy_and_no_prediction(compiled
 
 @pytest.mark.parametrize(
     ("build", "cause"),
-    [(routed_expert, "they decide the shapes"), (detector, "the work of NonMaxSuppression_5"), (growing_prefixes, "")],
+    [(routed_expert, "they decide the sizes"), (detector, "the work of NonMaxSuppression_5"), (growing_prefixes, "")],
 )
 def test_real_inputs_are_asked_for_only_where_generated_values_decide_the_work(compiled, build, cause):
     run = compiled(build)

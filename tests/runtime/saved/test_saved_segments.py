@@ -19,7 +19,8 @@ def rows(count):
 def test_the_compiled_specialisations_are_saved_and_another_is_refused(tmp_path, monkeypatch):
     m = Model()
     x = m.input(6, 32, name="x")
-    kept = m.Compress(m.linear(x, 32, 32), m.Greater(m.ReduceMax(x, axes=[1], keepdims=0), np.float32(0)), axis=0)
+    count = m.ReduceSum(m.Cast(m.Greater(m.ReduceMax(x, axes=[1]), np.float32(0)), to=7), keepdims=0)
+    kept = m.Gather(m.linear(x, 32, 32), m.Range(0, count, 1))  # nothing shows a bound, so it is not padded
     program = passlens.compile(m.proto(m.linear(kept, 32, 16)), "cpu", "eager", inputs=rows(2))
     expected = {count: program.run(rows(count)) for count in (2, 5)}
     program.save(path := tmp_path / "m.plx")

@@ -72,7 +72,7 @@ def needed_interval(
             f"lesser({_rounded_up(f'({needed} + {size - 1}) / {size}', together)}, {ceil_div(variable.extent, size)})"
         )
         step, even = f"{variable}_size", _rounded_up(f"({needed} + {variable}_blocks - 1) / {variable}_blocks", tile)
-        out.line(f"const i64 {variable}_blocks = {blocks}, {step} = {even};")
+        out.line(f"if (!({needed})) return;", f"const i64 {variable}_blocks = {blocks}, {step} = {even};")
     out.line(
         f"const i64 {first} = ({out.index(block)}) * {step};",
         f"i64 {end} = lesser({first} + {step}, {needed or variable.extent});",

@@ -27,7 +27,7 @@ def return_if_unneeded(out: TritonEmitter, variable: Var, first: Index, size: in
 
     It must follow `await_inputs`, so that the kernel cannot end before the one that it waits for.
     """
-    for limit in out.kernel.limits_of(variable) if first != ZERO else ():  # no length is 0
+    for limit in out.kernel.limits_of(variable) if first != ZERO else ():  # a single block need not be skipped
         end = out.needed_of_period(limit).text
         if not limit.is_outermost:
             end += f" + {out.index((first + (size - 1)) // limit.period * limit.period)}"

@@ -8,7 +8,7 @@ which padding cannot be shown to be right, nothing is padded.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,12 +43,19 @@ class RangePlan(Struct, frozen=True):
 
     def record(self) -> RangeInfo:
         """Returns the plan as a profile holds it."""
-        limits = {name: (span[0], span[-1]) for name, span in self.sizes.ranges.items()}
-        axes = (zip(self.ranges.inputs[name], shape, strict=True) for name, shape in self.shapes.items())
-        sizes = dict(itertools.chain.from_iterable(axes))
-        profiled = {name: sizes[name] for name in limits if name in sizes}
-        capacities = [each.capacity.largest for each in self.padded]
-        return RangeInfo(limits, profiled, dict(self.ranges.ties), capacities, self.ranges.unpadded)
+        return range_record(self.sizes, self.ranges, self.shapes, [each.capacity.dimensions for each in self.padded])
+
+
+def range_record(
+    given: GivenSizes, ranges: Ranges, shapes: Mapping[str, Shape], regions: Sequence[Region]
+) -> RangeInfo:
+    """Returns a profile's record of ranges that have these capacities, and are profiled at these shapes."""
+    limits = {name: (span[0], span[-1]) for name, span in given.ranges.items()}
+    axes = (zip(ranges.inputs[name], shape, strict=True) for name, shape in shapes.items())
+    sizes = dict(itertools.chain.from_iterable(axes))
+    profiled = {name: sizes[name] for name in limits if name in sizes}
+    capacities = [{name: int(own[-1]) for name, own in region.items()} for region in regions]
+    return RangeInfo(limits, profiled, dict(ranges.ties), capacities, ranges.unpadded)
 
 
 class _Failure(Struct, frozen=True):

@@ -18,6 +18,11 @@ def transfer_us(run: Run) -> float:
     return sum(segment.transfer_us or 0 for segment in run.segments)
 
 
+def follows_data(run: Run) -> bool:
+    """Returns whether the values of the inputs decide a compiled segment's shapes or guards."""
+    return any(x.engine is Engine.PASSLENS and (x.shapes_from_data or x.guards) for x in run.segments)
+
+
 def compiled_for_data(run: Run) -> dict[int, Segment]:
     """Returns the segments that other data of the same shapes can cause to be recompiled, numbered from 1."""
     numbered = enumerate(run.segments, 1)

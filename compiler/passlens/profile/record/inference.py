@@ -48,6 +48,10 @@ class Segment:
     time_us: Amount | None = None
     transfer_us: Amount | None = None  # for copying a compiled segment's inputs to the device, and its results back
     transfer_bytes: Count | None = None
+    padded: bool = False  # it is compiled once, for all the shapes that its inputs can have within any bound
+    data_bound: Count | None = None  # the user's bound on sizes from the data, if it limits those shapes
+    needs_bound: str | None = None  # if only a bound keeps it from being padded, the node whose size needs one
+    unpadded: str | None = None  # any other reason why it is not padded although its shapes vary, as a sentence
 
     @property
     def title(self) -> str:
@@ -58,11 +62,11 @@ class Segment:
     @property
     def depends_on_data(self) -> bool:
         """Whether it is compiled for values or shapes that can differ between model inputs of one shape."""
-        return self.engine is Engine.PASSLENS and (self.shapes_from_data or bool(self.guards))
+        return self.engine is Engine.PASSLENS and ((self.shapes_from_data and not self.padded) or bool(self.guards))
 
     def within(self, outer: Segment) -> Segment:
         """Returns this segment as part of `outer`, a compiled segment that was split further, with its guards."""
         if self.engine is not Engine.PASSLENS:
             return self
-        from_data = self.shapes_from_data or outer.shapes_from_data
-        return dataclasses.replace(self, guards=[*outer.guards, *self.guards], shapes_from_data=from_data)
+        guarded = dataclasses.replace(self, guards=[*outer.guards, *self.guards])
+        return dataclasses.replace(guarded, shapes_from_data=True, padded=False) if outer.shapes_from_data else guarded

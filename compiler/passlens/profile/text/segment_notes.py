@@ -35,17 +35,27 @@ def recompile_note(run: Run) -> str | None:
     causes = [f"another value of '{name}'" for name in dict.fromkeys(x for each in found.values() for x in each.guards)]
     if len(causes) > _REASONS_SHOWN:
         causes[_REASONS_SHOWN:] = [f"other values of {units.counted(len(causes) - _REASONS_SHOWN, 'more tensor')}"]
-    if any(segment.shapes_from_data for segment in found.values()):
+    if unpadded := [segment for segment in found.values() if segment.shapes_from_data and not segment.padded]:
         causes.append("data that gives other shapes")
     which = f"segment {next(iter(found))}" if len(found) == 1 else f"{len(found):,} segments"
     return (
         f"Other inputs can cause a recompile: {which} will be compiled during the call for {' or '.join(causes)}. "
         "The latency leaves that time out, and a saved program refuses such inputs."
-    )
+    ) + "".join(f" {remedy}" for remedy in list(filter(None, map(why_unpadded, unpadded)))[:1])
+
+
+def why_unpadded(segment: Segment) -> str | None:
+    """Says what keeps a segment from being compiled once for all its shapes."""
+    if segment.needs_bound:
+        return f"To compile only once, give --data-bound N, the largest size at {segment.needs_bound}."
+    return segment.unpadded
 
 
 def why(segment: Segment) -> str:
     """Says why a segment runs on the host, or which values and shapes a compiled segment is specialised for."""
+    if segment.padded and not segment.guards:
+        bound = f"up to {segment.data_bound:,}" if segment.data_bound else "that the model allows"
+        return f"padded for every size from the data {bound}" if segment.shapes_from_data else "padded for the ranges"
     if segment.engine is Engine.PASSLENS:
         guards = [f"the value of '{name}'" for name in segment.guards]
         fits = [*guards, "the shapes that the data gave"] if segment.shapes_from_data else guards

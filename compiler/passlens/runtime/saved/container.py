@@ -17,8 +17,7 @@ from passlens.runtime.saved.header import Extent, Header
 from passlens.system import atomic_write
 from passlens.system.open_files import OpenFile, reading
 
-FORMAT_VERSION = 2
-_WITHOUT_RANGES = 1  # a file with no ranges keeps the format that older versions read
+FORMAT_VERSION = 3
 SUFFIX = ".plx"
 _MAGIC = b"PASSLENS PROGRAM"
 KIND = atomic_write.FileKind("saved program", _MAGIC)
@@ -43,7 +42,7 @@ class ContainerWriter:
 
     def finish(self, header: Header) -> None:
         written = self.add(json.dumps(codec.encode(header), separators=(",", ":")).encode())
-        version = FORMAT_VERSION if any(size.program.ranges for size in header.sizes) else _WITHOUT_RANGES
+        version = max((size.program.format_version for size in header.sizes), default=1)
         self._stream.seek(0)
         self._stream.write(_PREAMBLE.pack(_MAGIC, version, self._checksum, written.offset, written.size))
 

@@ -27,18 +27,20 @@ class LinkedContents(Struct, frozen=True):
 
 
 class SegmentContents(Struct, frozen=True):
-    """A segment: an ONNX model if it runs on the host, or else its compiled specialisations."""
+    """A segment: an ONNX model if it runs on the host, or else its specialisations and any padded program."""
 
     record: Segment
     inputs: list[str]
     host_model: bytes | None = None
     specialisations: Mapping[SpecialisationKey, Contents] = field(default_factory=dict)
+    padded: Contents | None = None
 
 
 class SegmentedContents(Struct, frozen=True):
     inputs: dict[str, TensorType | None]
     outputs: dict[str, TensorType | None]
     segments: Sequence[SegmentContents]
+    ranges: Ranges | None = None
 
 
 class RangedContents(Struct, frozen=True):

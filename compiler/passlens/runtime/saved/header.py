@@ -114,10 +114,11 @@ class StoredSegment(Struct, frozen=True):
     inputs: list[str]
     host_model: Extent | None
     specialisations: list[StoredSpecialisation] = field(name="variants")
+    padded: StoredProgram | None = None
 
 
 class StoredProgram(Struct, frozen=True):
-    """One linked program, a list of segments, or the padded programs of some ranges.
+    """One linked program, the padded programs of some ranges, or a list of segments, which may have ranges too.
 
     An input or output has the type None if it is not a numeric tensor, or if its type is unknown.
     """
@@ -129,10 +130,18 @@ class StoredProgram(Struct, frozen=True):
     ranges: Ranges | None = None
     capacities: list[StoredCapacity] = []
 
+    @property
+    def format_version(self) -> int:
+        """The oldest format that holds this program, so that older versions of Passlens read what they can."""
+        if any(part.segments and (part.ranges or any(x.padded for x in part.segments)) for part in self.parts()):
+            return 3
+        return 2 if self.ranges else 1
+
     def parts(self) -> Iterator[StoredProgram]:
         """Yields this program, and then the programs of its segments, recursively."""
         yield self
         for segment in self.segments:
+            yield from segment.padded.parts() if segment.padded else ()
             for specialisation in segment.specialisations:
                 yield from specialisation.program.parts()
 

@@ -18,7 +18,7 @@ from passlens.runtime.loader import Loader
 from passlens.runtime.multi_size_program import MultiSizeProgram
 from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram, bind
-from passlens.runtime.ranges import Capacity, Ranges
+from passlens.runtime.ranges import Capacity
 from passlens.runtime.saved import container
 from passlens.runtime.saved.capacities import read_capacity
 from passlens.runtime.saved.container import Container
@@ -91,20 +91,21 @@ class _Reader:
     def program(self, stored: StoredProgram, profile: Profile) -> Program:
         if stored.linked:
             return CompiledProgram(self._linked(stored.linked), profile, self._loader, self._file.reading)
-        if stored.ranges:
-            return self._ranged(stored, stored.ranges, profile)
+        if stored.capacities:
+            return self._ranged(stored, profile)
         segments = [self._segment(segment, profile) for segment in stored.segments]
-        return SegmentedProgram(segments, stored.inputs, stored.outputs, profile)
+        return SegmentedProgram(segments, stored.inputs, stored.outputs, profile, stored.ranges)
 
-    def _ranged(self, stored: StoredProgram, ranges: Ranges, profile: Profile) -> RangedProgram:
+    def _ranged(self, stored: StoredProgram, profile: Profile) -> RangedProgram:
         padded: list[tuple[Capacity, CompiledProgram]] = []
         for each in stored.capacities:
             linked, beside = self._linked(each.program), padded[0][1] if padded else None
             program = CompiledProgram(linked, profile, self._loader, self._file.reading, beside)
             padded.append((read_capacity(each), program))
-        if (first := bind(padded, {name: tensor.shape for name, tensor in stored.inputs.items() if tensor})) is None:
+        first = bind(padded, {name: tensor.shape for name, tensor in stored.inputs.items() if tensor})
+        if first is None or stored.ranges is None:
             raise container.damaged(self._file.path, "its inputs lie outside its ranges")
-        return RangedProgram(ranges, padded, first, profile)
+        return RangedProgram(stored.ranges, padded, first, profile)
 
     def _segment(self, stored: StoredSegment, profile: Profile) -> HostSegment | CompiledSegment:
         if stored.host_model:
@@ -117,7 +118,8 @@ class _Reader:
             SpecialisationKey(each.shapes, each.guarded): self.program(each.program, profile)
             for each in stored.specialisations
         }
-        return CompiledSegment(stored.record, stored.inputs, specialisations)
+        padded = self._ranged(stored.padded, profile) if stored.padded else None
+        return CompiledSegment(stored.record, stored.inputs, specialisations, padded=padded)
 
     def _linked(self, stored: StoredLinkedProgram) -> LinkedProgram:
         def argument(entry: StoredArgument) -> Argument:

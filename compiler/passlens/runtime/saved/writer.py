@@ -97,7 +97,7 @@ class _Tables:
             padded = [stored_capacity(capacity, self._stored_linked(linked)) for capacity, linked in contents.padded]
             return StoredProgram(dict(contents.inputs), dict(contents.outputs), None, [], contents.ranges, padded)
         segments = list(map(self._stored_segment, contents.segments))
-        return StoredProgram(contents.inputs, contents.outputs, None, segments)
+        return StoredProgram(contents.inputs, contents.outputs, None, segments, contents.ranges)
 
     def _stored_segment(self, segment: SegmentContents) -> StoredSegment:
         if (model := segment.host_model) is not None and model not in self._host_models:
@@ -106,9 +106,9 @@ class _Tables:
             StoredSpecialisation(key.shapes, key.guarded, self.store(each))
             for key, each in segment.specialisations.items()
         ]
-        return StoredSegment(
-            segment.record, segment.inputs, self._host_models[model] if model else None, specialisations
-        )
+        host_model = self._host_models[model] if model else None
+        padded = self.store(segment.padded) if segment.padded else None
+        return StoredSegment(segment.record, segment.inputs, host_model, specialisations, padded)
 
     def _stored_linked(self, contents: LinkedContents) -> StoredLinkedProgram:
         linked = contents.linked

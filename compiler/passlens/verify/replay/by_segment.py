@@ -67,7 +67,8 @@ def _verify_segments(
             continue
         assert isinstance(segment.compile, Recompiler)
         specialisation, (model, own) = segment.specialisation(inputs), segment.compile.part.specialisation(inputs)
-        references = References(make_example(model, specialisation.inputs, own, shapes_of(own)))
+        types = (segment.binding(inputs) or specialisation).inputs
+        references = References(make_example(model, types, own, shapes_of(own)))
         values |= references.first.outputs
         yield number, verify_segment(specialisation, references)
 

@@ -28,6 +28,8 @@ def give_real_inputs(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         cause = f"the model is compiled for the value of '{guards[0]}' that they gave"
     elif compiled:
         cause = "they decide the shapes that part of the model is compiled for"
+    elif segments.follows_data(run):
+        cause = "they decide the sizes that part of the model runs at"
     elif deciding:
         cause = f"the work of {deciding[0]} depends on their values"
     else:
@@ -39,7 +41,7 @@ def give_real_inputs(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         "Give real inputs",
         Finding(f"The inputs were generated, and {cause}, so the real latency may differ.", Evidence.LAYERS),
         [effect_on(run, Metric.LATENCY)],
-        weight=_SHAPES_WEIGHT if compiled else _HOST_WEIGHT,
+        weight=_SHAPES_WEIGHT if segments.follows_data(run) else _HOST_WEIGHT,
         how=_how(generated),
     )
 
