@@ -1,16 +1,18 @@
 """`--counters`: Nsight Compute's output, its refusals, and a whole run against the stand-ins."""
 
 import json
-import sys
 
 import pytest
 
 from passlens.errors import CountersError
 from passlens.measure import ncu
 from passlens.profile import file
+from passlens.profile.analysis.traced_replay import traced_replay
 from passlens.profile.record import MEASURE_LANE, RunState
 from passlens.profile.record.inference import TIMESTAMPS
-from tests.support.stand_ins.harness import STAND_INS, scenario_environment
+from tests.support.harness import NO_GPU
+from tests.support.sshd import script
+from tests.support.stand_ins.harness import RUN_STAND_IN_NCU, scenario_environment
 
 REFUSED = "ERR_NVGPUCTRPERM - The user does not have permission to access NVIDIA GPU Performance Counters"
 
@@ -18,8 +20,7 @@ REFUSED = "ERR_NVGPUCTRPERM - The user does not have permission to access NVIDIA
 @pytest.fixture
 def profiled(cuda_driver_folder, passlens_command, small_model, tmp_path):
     """Profiles a model with --counters on the stand-in GPU, whose kernels compute nothing."""
-    (tool := tmp_path / "ncu").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{STAND_INS / "ncu.py"}" "$@"\n')
-    tool.chmod(0o755)
+    script(tool := tmp_path / "ncu", RUN_STAND_IN_NCU)
 
     def profile(**variables):
         own = {"LD_LIBRARY_PATH": cuda_driver_folder, "PASSLENS_NCU": tool} | variables
@@ -70,3 +71,15 @@ def test_metrics_that_a_gpu_lacks_are_not_asked_for():
     hopper, orin, blackwell = (set(ncu.metrics(capability)) for capability in (90, 87, 120))
     assert {name.split("__")[0] for name in hopper - orin if "gmma" not in name} == {"dram"}
     assert sorted(name.split("stalled_")[1].split("_per")[0] for name in hopper - blackwell) == ["gmma", "imc_miss"]
+
+
+@pytest.mark.skipif(NO_GPU is not None, reason=NO_GPU or "")
+def test_cuda_gives_timestamps_and_counters(passlens_command, small_model, tmp_path):
+    flags = "--target", "cuda", "--mode", "eager", "--dim-param", "rows=4096", "--counters"
+    assert passlens_command("profile", small_model, *flags, "-o", tmp_path / "p.passlens").returncode == 0
+    (run,) = file.load(tmp_path / "p.passlens").runs
+    assert all(start < end for start, end in traced_replay(run).launches)
+    if refusals := [each for each in run.warnings if "not installed" in each or "administrators" in each]:
+        pytest.skip(refusals[0])
+    assert run.launches[0].counters.l2_bytes >= 4096 * 24 * 4  # its input
+    assert all(launch.counters.stalls for launch in run.launches)

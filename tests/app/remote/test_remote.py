@@ -27,6 +27,7 @@ from passlens_app.remote.protocol import FileEntry, RemoteError, Submission, mes
 from passlens_app.remote.store import FileStore
 from tests.support.graphs import Model
 from tests.support.sshd import Server, script
+from tests.support.stand_ins.harness import RUN_STAND_IN_NCU
 
 EAGER = Options(target="cpu", mode="eager")
 LONG_JOB = Job(str(resources.ROOT / "samples/cnn.onnx"), Options(target="cpu", mode="max"), remote="gpu-box")
@@ -269,3 +270,12 @@ def test_the_store_keeps_only_whole_files_inside_it_and_forgets_unused_ones(tmp_
 def test_starting_a_remote_run_loads_no_onnx_here():
     check = "import sys, passlens_app.jobs.runner, passlens_app.remote.server; sys.exit('onnx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_counters_are_read_by_the_servers_nsight_compute(server, cuda_driver_folder, small_model, tmp_path):
+    script(tmp_path / "ncu", RUN_STAND_IN_NCU)
+    gpu = f"export LD_LIBRARY_PATH={cuda_driver_folder} STAND_IN_LOG={tmp_path}/log PASSLENS_NCU={tmp_path}/ncu"
+    script(server.passlens, f"{gpu}\n{server.passlens.read_text()}")
+    options, checks = Options("cuda", "eager", dim_params={"rows": 5}), Checks(counters=True, time_reference=False)
+    result, _ = run(Job(small_model, options, checks, remote="gpu-box"))
+    assert [launch.counters.dram_bytes for launch in result.launches] == [1 << 20] * 2

@@ -12,6 +12,7 @@ from passlens.codegen.c.toolchain import zig_path
 from passlens.system.processes import child_environment
 
 STAND_INS = Path(__file__).parent
+RUN_STAND_IN_NCU = f'exec "{sys.executable}" "{STAND_INS / "ncu.py"}" "$@"'  # a line of a shell script
 
 
 def build_library(source, vendor, library, *flags):

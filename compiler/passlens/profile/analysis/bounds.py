@@ -206,12 +206,14 @@ class KernelBound:
         if not (self.roof and self.ceiling and problem.bytes):
             return None
         nearest, share = self.ceiling
+        if not self.multiplies and self._has_few_warps:
+            return Cause.LATENCY, Sign.WAITING
         if not self.multiplies and self._instructions_per_byte >= self._balance:
-            return (Cause.LATENCY, Sign.WAITING) if self._has_few_warps else (Cause.ARITHMETIC, Sign.INTENSITY)
+            return Cause.ARITHMETIC, Sign.INTENSITY
         if share >= _LEANING:
             return nearest, Sign.CEILING
         if not self.multiplies:
-            return (Cause.LATENCY, Sign.WAITING) if self._has_few_warps else (Cause.MEMORY, Sign.INTENSITY)
+            return Cause.MEMORY, Sign.INTENSITY
         if (self.tile_rate or 0) >= _RELOADING * self.roof.bytes_per_s:
             return Cause.MEMORY, Sign.RELOADS
         if self.run.on_cpu or self.arithmetic_us is None:
