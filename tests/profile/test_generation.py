@@ -10,6 +10,7 @@ from passlens.profile.analysis.prompt import inference_noun, prompt_of
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.gate import Limit, Result
 from passlens.profile.record import Profile
+from passlens.profile.summary import summarise
 from passlens.profile.text import deployment_advice, facts, tradeoff_advice
 from passlens.profile.text.gate_messages import breach
 from passlens.profile.text.verdict import verdict
@@ -79,3 +80,14 @@ def test_eager_mode_is_advised_only_if_the_prompt_gained_nothing_either(tuned_us
     reasons = [action.why.text for action in advise(run, [run]).actions if action.kind == "eager"]
     assert bool(reasons) == advised
     assert all(reason.endswith("in the prompt.") for reason in reasons)
+
+
+def test_the_summary_has_both_phases():
+    (run,) = summarise(Profile([generated()]))["runs"]
+    generation = run["generation"]
+    assert (generation["first_token_ms"], generation["tokens_per_s"]) == (8, 5000)
+    assert [(step["position"], step["latency_ms"]["median"]) for step in generation["steps"]] == [(1, 0.15), (40, 0.2)]
+    assert [[kernel["name"] for kernel in each["kernels"]] for each in (run, generation["prompt"])] == [
+        ["gemv"] * 4,
+        ["gemm"] * 2,
+    ]

@@ -13,8 +13,10 @@ from passlens.profile.analysis import kernels, passes
 from passlens.profile.analysis.attribution import Work, work_of
 from passlens.profile.analysis.bounds import kernel_bounds
 from passlens.profile.analysis.layers import ON_HOST, Layer
+from passlens.profile.analysis.prompt import inference_noun
 from passlens.profile.record import Candidate, ModelInfo, Problem, Run, Span, Variant
 from passlens.profile.text import facts, segment_notes, units, winners
+from passlens.profile.text.generation import generation_facts
 from passlens_app.presentation.bounds import bound_entries
 from passlens_app.presentation.configs import explained_fields, full_outcome
 from passlens_app.presentation.kernels import launches_text
@@ -76,6 +78,7 @@ def run_details(run: Run) -> DetailsPage:
     hardware, provenance = run.hardware, facts.provenance(run)
     entries: _Entries = [
         ("Latency", run.latency and f"{facts.latency(run.latency)}, {facts.verdict(run)}"),
+        *generation_facts(run),
         ("Serving", facts.serving(run)),
         ("Reference", run.reference_latency and f"ONNX Runtime on the CPU: {facts.latency(run.reference_latency)}"),
         ("Compile time", run.compile_s and units.seconds(run.compile_s)),
@@ -147,7 +150,10 @@ def _problem_details(run: Run, problem: Problem, config: str | None, runs: Seque
         *why,
         # A selected config is explained at once. For a selected kernel, its place in the model comes first.
         *(_candidate_entries(candidate, fields if config else ()) if candidate else ()),
-        ("Inference", row.time_us and f"{units.microseconds(row.time_us)} in {launches_text(row)}"),
+        (
+            inference_noun(run).capitalize(),
+            row.time_us and f"{units.microseconds(row.time_us)} in {launches_text(row)}",
+        ),
         ("Fused ops", ", ".join(problem.ops)),
         ("Operands", problem.operands),
         ("Layers", _first_of(layers.names_of_problem(problem.id))),

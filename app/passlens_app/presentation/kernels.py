@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from passlens.descriptions.configs import Fields
 from passlens.profile.analysis import kernels
 from passlens.profile.analysis.kernels import KernelSummary
+from passlens.profile.analysis.prompt import inference_noun
 from passlens.profile.record import Candidate, Problem, Run
 from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
@@ -174,6 +175,9 @@ def kernels_summary(run: Run) -> str:
     rows, total = kernels.kernel_summaries(run), kernels.kernel_sum_us(run)
     # Another compiler also tunes problems that are not known to have become any kernel.
     launched = len(rows) if run.capabilities.problems_are_kernels else len({launch.problem for launch in run.launches})
+    if run.generation:  # the others are the prompt's or the step's
+        rows = [row for row in rows if row.launches]
+        launched = len(rows)
     parts = [units.counted(launched, "distinct kernel")] if launched else []
     if run.launches:
         parts.append(units.counted(len(run.launches), "launch", "launches"))
@@ -182,7 +186,7 @@ def kernels_summary(run: Run) -> str:
     text = ", ".join(parts)
     if total is not None and run.latency:
         text += f". Their times add up to {units.microseconds(total)}; "
-        text += f"a whole inference takes {units.microseconds(run.latency.median)}"
+        text += f"a whole {inference_noun(run)} takes {units.microseconds(run.latency.median)}"
     elif run.only_compiled:
         text += f". The model was compiled for {run.target} but not run, so its kernels' times in it are unknown"
     if split := next((row for row in rows if row.launches_per_use > 1), None):
@@ -217,8 +221,9 @@ def kernel_times(run: Run) -> Bars:
     ]
     if not bars and (builds := build_by_problem(run)).bars:
         return Bars("Build time by kernel", builds.axis, builds.bars, caption=facts.why_untimed(run))
-    caption = "Measured time of all launches of each kernel in one inference, and its share of their sum."
-    return time_bars("Inference time by kernel", "time per inference", bars, facts.why_untimed(run), caption)
+    noun = inference_noun(run)
+    caption = f"Measured time of all launches of each kernel in one {noun}, and its share of their sum."
+    return time_bars(f"{noun.capitalize()} time by kernel", f"time per {noun}", bars, facts.why_untimed(run), caption)
 
 
 def candidates(run: Run, problem: Problem) -> Bars:
@@ -304,7 +309,7 @@ def tuning_gains(run: Run) -> ScatterPlot:
     return ScatterPlot(
         title,
         Axis("worker time spent tuning (s)"),
-        Axis(f"time saved per inference ({unit})"),
+        Axis(f"time saved per {inference_noun(run)} ({unit})"),
         dots,
         labelled=min(sum(gain > 0 for _, gain in rows), _LABELLED_DOTS),
         caption="Each dot is a distinct kernel: its winner compared with the eager pick, as the tuner timed them.",

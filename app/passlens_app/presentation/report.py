@@ -8,14 +8,16 @@ from dataclasses import dataclass, field, replace
 from passlens.profile.analysis import deployment, kernels, tradeoff
 from passlens.profile.analysis.bounds import by_saving, kernel_bounds
 from passlens.profile.analysis.passes import GRAPH_STAGES, elapsed, stage_parts
+from passlens.profile.analysis.prompt import prompt_of
 from passlens.profile.private_names import public_text, public_words
 from passlens.profile.record import Origin, Run
 from passlens.profile.text import deployment_advice, facts, tradeoff_advice
 from passlens.profile.text.findings import Evidence, Finding
 from passlens_app.presentation import bounds, frames, passes, rivals, skips
 from passlens_app.presentation.advice import Opening, opening
-from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
+from passlens_app.presentation.deployment import deploy_columns, deploy_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
+from passlens_app.presentation.generation import step_figure, step_listing
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.inference import inference_timeline, layer_times
 from passlens_app.presentation.kernels import (
@@ -41,8 +43,8 @@ from passlens_app.presentation.variants import VARIANTS, variant_rows
 PRINTED_ROWS = 20
 _POINTS = [each for each in POINTS if each.title != "Total"]  # a report has no number of inferences
 # The charts that the best actions cite go between these two groups.
-_FIRST_CHARTS = ("stages", "deployment")
-_USUAL_CHARTS = ("compile", "tradeoff", "layers", "kernels", "segments", "skipped", "tuning")
+_FIRST_CHARTS = ("stages", "deployment", "steps")
+_USUAL_CHARTS = ("compile", "tradeoff", "layers", "kernels", "prompt", "segments", "skipped", "tuning")
 _NOTABLE_PASSES = 0.25  # with this share of the compile, the graph passes get the first chart
 _EVIDENCE = {
     Evidence.PASSES: ("stages",),
@@ -108,7 +110,7 @@ def _charts(run: Run, figures: Mapping[str, Sequence[Figure]], opened: Opening, 
     ordered = [*(named.get(name, ()) for name in (*_FIRST_CHARTS, *cited, *usual)), *figures.values()]
     # A chart may be listed under several names. An untimed run's chart of kernels is that of their builds.
     shown = {figure.title: figure for group in ordered for figure in group if not figure.notice}
-    if figures["kernels"][0].title != "Inference time by kernel":
+    if kernels.kernel_sum_us(run) is None:
         shown.pop(passes.build_by_problem(run).title, None)
     return shown
 
@@ -173,6 +175,8 @@ def run_figures(
         "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.build_breakdown(run)],
         "layers": [layer_times(run)],
         "kernels": [kernel_times(run)],
+        "steps": [step_figure(run, limits.max_latency)],
+        "prompt": _prompt_figures(run),
         "savings": [bounds.kernel_savings(run, runs)],
         "segments": [segment_times(run)],
         "skipped": [skips.skips_by_reason(run)],
@@ -188,8 +192,16 @@ def run_figures(
     }
 
 
+def _prompt_figures(run: Run) -> list[Figure]:
+    if (prompt := prompt_of(run)) and prompt.latency:
+        return [layer_times(prompt), kernel_times(prompt)]
+    return [Figure("Prompt", notice="This run timed no prompt. Profile a decoder with --kv-cache.")]
+
+
 def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Listing]:
     """Returns a run's tables, by the names that `passlens report --table` takes."""
+    choosing, prompt = deployment.around(run, runs, limits), prompt_of(run)
+    of_step = " of a step" if prompt else ""
     points = point_rows(tradeoff.points(tradeoff.comparable(run, runs)), 0)
     judged = by_saving(kernel_bounds(run, runs))
     built = [
@@ -199,17 +211,18 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         if not candidate.item.candidate.outcome.skipped
     ]
     return {
-        "deployment": _printed(
-            _listing("Deployment", DEPLOY_COLUMNS, deploy_rows(deployment.around(run, runs, limits)))
-        ),
+        "deployment": _printed(_listing("Deployment", deploy_columns(choosing), deploy_rows(choosing))),
+        "steps": step_listing(run),
         "sizes": _printed(Listing(SIZES_TITLE, SIZE_COLUMNS, run.by_size)),
         "tradeoff": _printed(_listing("Modes", _POINTS, points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
         "host-nodes": _printed(Listing("Nodes on the host", HOST_NODES, host_nodes(run.segments))),
         "compiles": _printed(_listing(frames.TITLE, frames.FRAMES, frames.frame_rows(run))),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
-        "layers": Listing("Layers", LAYER_LIST, layer_list(run)),
-        "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),
+        "layers": Listing(f"Layers{of_step}", LAYER_LIST, layer_list(run)),
+        "kernels": _printed(_listing(f"Kernels{of_step}", KERNELS, kernel_rows(run))),
+        "prompt-layers": Listing("Layers of the prompt", LAYER_LIST, layer_list(prompt) if prompt else []),
+        "prompt-kernels": _printed(_listing("Kernels of the prompt", KERNELS, kernel_rows(prompt) if prompt else [])),
         "bounds": _printed(Listing(bounds.BOUNDS_TITLE, bounds.BOUNDS, judged)),
         "counters": _printed(Listing(bounds.COUNTERS_TITLE, bounds.COUNTERS, bounds.with_counters(judged))),
         "winners": Listing(rivals.WINNERS_TITLE, rivals.WINS, rivals.wins(run)),

@@ -20,7 +20,7 @@ from passlens.profile.text.findings import Evidence, Finding, failures
 from passlens_app.presentation.advice import Opening, opening, shell_line
 from passlens_app.terminal.advice import print_actions, print_conclusion, print_findings, print_tried
 from passlens_app.terminal.bounds import print_worst_kernels
-from passlens_app.terminal.runs import figures, print_heading, print_tables, sizes_table
+from passlens_app.terminal.runs import figures, print_heading, print_tables, size_tables
 from passlens_app.terminal.sweeps import deployment_table, tradeoff_table
 from passlens_app.terminal.text import plain, print_hanging
 
@@ -77,8 +77,8 @@ class _Printer:
         print_actions(out, opened, opened.actions if self._detail else opened.top)
         out.print()
         out.print(figures(run, details=bool(self._detail)))
-        if run.by_size:
-            out.print("", sizes_table(run), sep="\n")
+        for sizes in size_tables(run):
+            out.print("", sizes, sep="\n")
         out.print()
         if not self._detail:
             print_worst_kernels(out, run, self._runs)

@@ -11,11 +11,14 @@ from rich.text import Text
 from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis import kernels, passes
 from passlens.profile.analysis.layers import layer_tree
+from passlens.profile.analysis.prompt import inference_noun, step_and_prompt
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.record import Origin, Run, RunState, Verdict
 from passlens.profile.text import facts, units
+from passlens.profile.text.generation import generation_facts, step_text
 from passlens_app.presentation.configs import CandidateItem
 from passlens_app.presentation.figures import Bars
+from passlens_app.presentation.generation import step_listing
 from passlens_app.presentation.headline import distinct_kernels
 from passlens_app.presentation.kernels import launches_cell
 from passlens_app.presentation.machine_code import MACHINE_CODE, MACHINE_CODE_TITLE, winners_and_eager_picks
@@ -48,9 +51,10 @@ def print_tables(out: Console, run: Run, runs: Sequence[Run], everything: bool) 
     out.print(phases_table(run) if run.frames and not everything else _passes(run, everything))
     if (stages := build_by_stage(run)).bars:
         out.print(_building(stages))
-    if run.problems:
-        out.print(_kernels(run, everything))
-    print_bounds(out, run, runs, everything)
+    for each in step_and_prompt(run):
+        if each.problems:
+            out.print(_kernels(each, everything))
+        print_bounds(out, each, runs, everything)
     if built := winners_and_eager_picks(run):
         out.print(_machine_code(built, everything))
     if run.variants:
@@ -86,7 +90,11 @@ def figures(run: Run, details: bool) -> Table:
     cache = "" if run.origin is Origin.LOG else f" ({run.cache} cache)"
     compile_time = plain(units.seconds(run.compile_s) + cache, "bold")
     add_row(grid, "Compile time", Text.assemble(compile_time, plain("" if details else _longest_stages(run))))
+    for name, text in generation_facts(run):
+        add_row(grid, name, text)
     latency, slowest = plain(facts.latency(run.latency), "bold"), "" if details else _slowest_parts(run)
+    if run.generation and run.latency:
+        slowest = f" for {step_text(run.generation)}{slowest}"
     add_row(
         grid,
         "Latency",
@@ -131,8 +139,10 @@ def _shares(parts: Sequence[tuple[str, float]]) -> str:
     return ": " + ", ".join(f"{name} {share:.0%}" for name, share in largest) if largest else ""
 
 
-def sizes_table(run: Run) -> Table:
-    return table_of(SIZES_TITLE, SIZE_COLUMNS, run.by_size)
+def size_tables(run: Run) -> list[Table]:
+    """Returns the table of latency against size, or against position, if the run was timed at several."""
+    listings = Listing(SIZES_TITLE, SIZE_COLUMNS, run.by_size), step_listing(run)
+    return [table_of(each.title, each.columns, each.items) for each in listings if each.items]
 
 
 def _machine_code(built: Sequence[CandidateItem], everything: bool) -> Table:
@@ -186,7 +196,10 @@ def _building(stages: Bars) -> Table:
 
 def _kernels(run: Run, everything: bool) -> Table:
     total, summaries = kernels.kernel_sum_us(run), kernels.kernel_summaries(run)
-    title = f"Kernels ({units.counted(len(run.launches), 'launch', 'launches')}"
+    if run.generation and not everything:
+        summaries = [summary for summary in summaries if summary.launches]
+    title = f"Kernels of one {inference_noun(run)}" if run.generation else "Kernels"
+    title += f" ({units.counted(len(run.launches), 'launch', 'launches')}"
     title += ")" if total is None else f", {units.microseconds(total)} in total)"
     result = table(title, "Kernel", ">Launches", ">Time", ">Share", ">Configs", ">Tuning gain", "Winner")
     for summary in summaries if everything else summaries[:_KERNEL_ROWS]:

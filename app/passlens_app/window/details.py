@@ -95,7 +95,7 @@ class Details(QWidget):
         layers = document.layers if selection.layer else None
         if layers and (layer := layers.find(selection.layer)):
             return layer_details(layers, layer, document.remarks(layers), selection.problem)
-        return details_of(document.run, selection, document.profile.runs) if document.run else None
+        return details_of(document.phase_of(document.run), selection, document.profile.runs) if document.run else None
 
     def _update(self) -> bool:
         """Shows the details of the selection, or else of the run or the model. Returns whether there is a selection."""

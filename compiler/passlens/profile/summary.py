@@ -13,6 +13,7 @@ from passlens.profile.analysis.counters import kernel_counters
 from passlens.profile.analysis.kernels import kernel_sum_us, launches_by_provider
 from passlens.profile.analysis.layers import Layer, layer_tree
 from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
+from passlens.profile.analysis.prompt import prompt_of
 from passlens.profile.analysis.traced_replay import traced_replay
 from passlens.profile.diff import changes
 from passlens.profile.diff.comparison import Comparison
@@ -77,15 +78,14 @@ def _run(run: Run, runs: list[Run], limits: deployment.Limits) -> dict[str, Any]
         "workload": _fields(run.workload, "model sha256 shapes values"),
         **_fields(run, "inputs ranges"),
         "by_size": [_size(result) for result in run.by_size],
+        "generation": _generation(run),
         "warnings": run_warnings.warnings(run, runs),
         "unaccounted_s": round(remainder(run), 6),
         "passes": [_pass(node) for node in pass_tree(run)],
         **_fields(run, "frames tracing_s"),
         "problems": _problems(run, runs),
         "variants": [_fields(each, "name is_added kept before_us after_us reason") for each in run.variants],
-        "kernels": [
-            _fields(launch, "name problem time_us start_us end_us onnx_nodes provider") for launch in run.launches
-        ],
+        "kernels": _kernels(run),
         "traced_replay": (traced := traced_replay(run)) and _fields(traced, "length_us gaps_us overlapped"),
         "providers": [
             {"name": name, "nodes": count, "time_us": time} for name, (count, time) in launches_by_provider(run).items()
@@ -101,7 +101,25 @@ def _run(run: Run, runs: list[Run], limits: deployment.Limits) -> dict[str, Any]
         "throughput": deployment.throughput(run),
         "device_memory_bytes": run.device_bytes,
         "reference_latency_ms": _milliseconds(run.reference_latency),
-        "verification": _fields(run.verification, "status reference message error outputs divergence empty"),
+        "verification": _fields(run.verification, "status reference message error outputs divergence empty steps"),
+    }
+
+
+def _kernels(run: Run) -> list[dict[str, Any]]:
+    return [_fields(launch, "name problem time_us start_us end_us onnx_nodes provider") for launch in run.launches]
+
+
+def _generation(run: Run) -> dict[str, Any] | None:
+    if (generation := run.generation) is None:
+        return None
+    prompt = prompt_of(run)
+    return {
+        "first_token_ms": _milliseconds(generation.prompt_latency)["median"],
+        "tokens_per_s": deployment.throughput(run),
+        "first_token_with_copies_ms": _milliseconds(generation.prompt_with_copies)["median"],
+        **_fields(generation, "tokens_per_s_with_copies capacity batch prompt_tokens new_tokens position cache_bytes"),
+        "steps": [{"position": step.position, "latency_ms": _milliseconds(step.latency)} for step in generation.steps],
+        "prompt": prompt and {"kernels": _kernels(prompt), "layers": _layers(prompt)},
     }
 
 
@@ -221,12 +239,14 @@ def summarise_comparison(comparison: Comparison) -> dict[str, Any]:
         "compile_s": codec.encode(comparison.compile_time),
         "whole_command": comparison.whole_command,
         "latency_s": codec.encode(comparison.latency),
+        "first_token_s": codec.encode(comparison.first_token),
         "causes": codec.encode(cause_rows(comparison)),
         "differences": codec.encode(differences(comparison)),
         "passes": _changes(changes.pass_changes(base, new)),
         "problems": _changes(changes.problem_changes(base, new)),
         "kernels": _changes(changes.kernel_changes(base, new)),
         "layers": _changes(comparison.layers),
+        "prompt_layers": _changes(comparison.prompt.layers if comparison.prompt else []),
     }
 
 

@@ -21,6 +21,7 @@ from passlens_app.presentation.tables import Column
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.views.counter_button import CounterButton
+from passlens_app.window.views.phase_list import PhaseList
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.gallery import Gallery
 from passlens_app.window.widgets.labels import label
@@ -70,6 +71,10 @@ class KernelsView(BaseView):
             {"Bounds": self.bounds, "Counters": self.counters, "Variants of the model": self.variants},
             {"Segments": self.segments, "Segment times": self.segment_times},
         )
+        self.phase, heading = PhaseList(document), QHBoxLayout()
+        heading.addWidget(self.summary, 1)
+        heading.addWidget(self.phase)
+        self.body.insertLayout(0, heading)
         self.config_key = label(faint=True, wrap=True)
         self.why, self.ranking, self.read_counters = label(wrap=True), QComboBox(), CounterButton(document)
         self.why.setMinimumHeight(2 * self.why.fontMetrics().lineSpacing())  # so that selecting moves nothing
@@ -115,6 +120,8 @@ class KernelsView(BaseView):
         return [*([failure] if failure else []), *super().alarms(run)]
 
     def show_run(self, run: Run) -> None:
+        self.phase.show_run(run)
+        recorded, run = run, self.document.phase_of(run)
         rows, runs = kernels.kernel_rows(run), self.document.profile.runs
         self._bounds = kernel_bounds(run, runs)
         can_rank = any(bound.saving_us for bound in self._bounds.values())
@@ -135,7 +142,7 @@ class KernelsView(BaseView):
         self.counters.set_rows(bounds.bound_rows(run, counted))
         self.tables.show_tab(self.bounds, bool(judged))
         self.tables.show_tab(self.counters, bool(counted))
-        self.read_counters.show_run(run, bool(counted))
+        self.read_counters.show_run(recorded, bool(counted) or run is not recorded)  # only a step is counted
         self.returns.show_figure(kernels.tuning_gains(run))
         self.roofline.show_figure(roofline_figure(run, self.document.profile.runs))
         self.charts.offer(self._analyses, not (self.returns.figure.notice and self.roofline.figure.notice))
@@ -165,7 +172,7 @@ class KernelsView(BaseView):
 
     def show_selection(self, run: Run) -> None:
         """Shows the selected kernel's candidates, or the costliest kernel's if none is selected."""
-        selection = self.document.selection
+        selection, run = self.document.selection, self.document.phase_of(run)
         layers = Layers.of(run)
         for table in (self.table, self.bounds.table, self.counters):
             table.show_key(Selection(problem=selection.problem))

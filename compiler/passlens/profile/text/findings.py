@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from passlens.descriptions.spans import MEASURE_SPANS
 from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis import bounds, consistency, disturbance, kernels, passes, roofline, tradeoff
 from passlens.profile.analysis.layers import NO_LAYER, layer_tree
+from passlens.profile.analysis.prompt import prompt_of
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
 from passlens.profile.record.model_graph import ModulePath
@@ -59,8 +60,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
         *_longest_stage(run),
         *_compile_time(run),
         *_variants(run),
-        *_tuning(run),
-        *_inference(run, runs),
+        *_kernels_by_phase(run, runs),
         *_providers(run),
         *_trials(run),
         *_skips(run),
@@ -196,8 +196,19 @@ def _trials(run: Run) -> Iterator[Finding]:
     yield Finding(text, Evidence.KERNELS, problem=problem.id, config=candidate.config)
 
 
+def _kernels_by_phase(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
+    """Yields the findings on kernels. With a KV cache, a step and the prompt each have their own."""
+    prompt = prompt_of(run)
+    for where, phase in (("In a step", run), ("In the prompt", prompt)) if prompt else (("", run),):
+        for finding in (*_tuning(phase), *_inference(phase, runs)):
+            if where and finding.evidence:
+                yield replace(finding, text=f"{where}, {finding.text[0].lower()}{finding.text[1:]}")
+            elif phase is run:
+                yield finding
+
+
 def _tuning(run: Run) -> Iterator[Finding]:
-    rows = kernels.kernel_summaries(run)
+    rows = [row for row in kernels.kernel_summaries(run) if row.problem.uses or not run.generation]
     tuned = [(row, gain) for row in rows if (gain := row.gain_us) is not None]
     untuned = sum(row.untuned_us for row in rows)
     cost = sum(row.tuning_s for row, _ in tuned)
@@ -240,7 +251,7 @@ def _layers(run: Run) -> Iterator[Finding]:
     share = tree.share(slowest) if consistency.can_rank(run, tree.problems_of(slowest)) else None
     if share:
         blocks = f" in {len(slowest.repeats)} repeated blocks" if len(slowest.repeats) > 1 else ""
-        of = "kernel and host time" if tree.hosted else "kernel time"
+        of = "kernel and host time" if tree.hosted else "a step's kernel time" if run.generation else "kernel time"
         time = f"{units.percent(share)} of {of} ({units.microseconds(slowest.whole_us)}{blocks})"
         noun = "layer" if slowest is ranked[0] else "named layer"
         clauses.append(f"The slowest {noun} is {tree.short_name(slowest)}, with {time}")
@@ -268,7 +279,8 @@ def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         yield Finding(f"{text}.", Evidence.KERNELS, problem=row.problem.id)
     if worst := bounds.most_to_save(run, runs):
         yield Finding(where_to_save(worst), Evidence.KERNELS, problem=worst.kernel.problem.id, chart="savings")
-    if spills := [(w.spill_bytes, row) for row in summaries if (w := row.problem.winner) and w.spill_bytes]:
+    used = [row for row in summaries if row.launches or not run.generation]
+    if spills := [(w.spill_bytes, row) for row in used if (w := row.problem.winner) and w.spill_bytes]:
         most, row = max(spills, key=lambda pair: pair[0])
         text = f"Registers spill in {units.counted(len(spills), 'chosen kernel')}, "
         yield Finding(f"{text}the most in {row.label} ({units.size(most)}).", Evidence.KERNELS, problem=row.problem.id)
