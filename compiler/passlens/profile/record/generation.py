@@ -57,7 +57,7 @@ class Generation:
 
     @property
     def first_token_us(self) -> float | None:
-        return self.prompt_latency and self.prompt_latency.median
+        return self.prompt_latency.median if self.prompt_latency else None
 
     @property
     def tokens_per_s_with_copies(self) -> float | None:

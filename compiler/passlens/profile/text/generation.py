@@ -23,7 +23,7 @@ def generation_facts(run: Run) -> facts.Facts:
     if generation.prompt_latency:
         text = f"{facts.latency(generation.prompt_latency)} for {prompt_text(generation)}"
         copied = generation.prompt_with_copies
-        found.append(("First token", text + _with_copies(copied and units.microseconds(copied.median))))
+        found.append(("First token", text + _with_copies(units.microseconds(copied.median) if copied else None)))
     if rate := throughput(run):
         text = units.significant(rate) + (f" over a batch of {generation.batch:,}" if generation.batch > 1 else "")
         looped = generation.tokens_per_s_with_copies
