@@ -14,6 +14,7 @@ from tests.support.loop_graphs import sliced_steps
 from tests.support.matmul_graphs import WIDTH, chunked, gated, layer_norm, rms_norm
 from tests.support.operand_graphs import experts, flattened
 from tests.support.quantised_graphs import rounded, two_layers, weights
+from tests.support.rotary_graphs import rotary_after_norm
 
 
 def repeated_work(m):
@@ -101,6 +102,7 @@ GRAPHS = {
     "fold_batch_norm": (Case(conv_and_batch_norm), "native"),
     "fold_norms": (Case(between_matmuls(layer_norm, 19)), "fp16"),
     "fold_norms_of_few_rows": (Case(between_matmuls(rms_norm, 3)), "fp16"),
+    "fold_rotary": (Case(rotary_after_norm), "native"),
     "fold_upsampling": (Case(upsampled), "native"),
     "fuse_attention": (Case(self_attention), "native"),
     "fuse_gathers": (Case(lambda m: experts(m, 2, columns=4)), "native"),

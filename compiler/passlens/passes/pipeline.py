@@ -14,6 +14,7 @@ from passlens.errors import OptionError
 from passlens.options import Options
 from passlens.passes.attention.copy_returned_factors import copy_returned_factors
 from passlens.passes.attention.find_bands import find_bands
+from passlens.passes.attention.fold_rotary import fold_rotary
 from passlens.passes.attention.fuse_attention import fuse_attention
 from passlens.passes.base import Pass
 from passlens.passes.conv.fold_batch_norm import fold_batch_norm
@@ -87,6 +88,7 @@ FUSE: dict[str, Pass] = {
     "fold_upsampling": fold_upsampling,
     "split_joined_images": split_joined_images,
     "prepare_convolutions": prepare_convolutions,
+    "fold_rotary": fold_rotary,
     "find_bands": find_bands,
     "fuse_attention": fuse_attention,
     "fold_norms": fold_norms,
