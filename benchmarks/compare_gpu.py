@@ -2,7 +2,7 @@
 
     python benchmarks/compare_gpu.py [SUITE | NAME:BATCH]... [--modes eager balanced max] [--warm] [--no-peer]
 
-The suites are `fitted`, `others`, `families` and `relatives`. Models are exported into --folder unless they are there.
+suites.py lists the suites. Models are exported into --folder unless they are there.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 from profiled import compile_and_latency, export, print_table, profiled
+from suites import models_of
 
 from passlens.compilers.torch.live import Loader, TorchCompile
 from passlens.measure.checks import Checks
@@ -25,15 +26,6 @@ from passlens.profile.record import Hardware, Profile, Run, Verdict
 from passlens.profile.recorder import Recorder
 from passlens.profile.text import units
 from passlens.profile.text.frame_notes import graph_breaks
-
-SUITES = {
-    "fitted": "resnet50:1 bert:1 vit:1 resnet50:32 bert:32 vit:32",
-    "others": "convnext:1 mobilenet:1 gpt2:1 convnext:32 mobilenet:32 gpt2:32 gpt2-long:1 gpt2-long:4 gru:20",
-    "families": "llama-decode:1 llama-prefill:1 lstm:20 unet:1 speaker:4 diffusion-decoder:1 resnext:8 whisper:1 "
-    "efficientnet:8 swin:8",
-    "relatives": "narrow-llama-decode:1 wide-llama-decode:4 narrow-llama-prefill:1 wide-llama-prefill:1 wide-lstm:64 "
-    "narrow-gru:1 narrow-unet:8 vocoder:1 wav2vec2:1 whisper-small:2",
-}
 
 
 def peer(model: str, path: Path, **values: str) -> Run:
@@ -85,7 +77,7 @@ def measure(model: str, path: Path, arguments: argparse.Namespace) -> tuple[dict
 
 
 def main(arguments: argparse.Namespace) -> None:
-    models = [model for wanted in arguments.models for model in SUITES.get(wanted, wanted).split()]
+    models = models_of(arguments.models)
     rows, every_ratio = [], []
     for model, path in zip(models, export(models, arguments.folder), strict=True):
         figures, ratios = measure(model, path, arguments)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +32,8 @@ def export(models: list[str], folder: Path) -> list[Path]:
     paths = [folder / f"{model.replace(':', '-')}.onnx" for model in models]
     command = [sys.executable, Path(__file__).with_name("export_models.py"), folder]
     missing = [model for model, path in zip(models, paths, strict=True) if not path.exists()]
-    exports = [subprocess.Popen([*command, model], stdout=subprocess.DEVNULL) for model in missing]
-    statuses = [process.wait() for process in exports]
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        statuses = list(threads.map(lambda x: subprocess.call([*command, x], stdout=subprocess.DEVNULL), missing))
     if any(statuses):
         raise SystemExit("A model could not be exported.")
     return paths

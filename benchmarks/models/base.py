@@ -18,6 +18,7 @@ class Model:
     dynamo: bool = True  # the exporter: dynamo's, or TorchScript's
     channels_last: bool = False  # the layout in which PyTorch runs it fastest
     symbolic_axes: tuple[str, ...] = ("batch",)  # the names of the leading axes, in an export with no batch size
+    calibrated: bool = False  # whether batch norms take an example's statistics, lest activations overflow or fade out
 
     def build(self) -> torch.nn.Module:
         """Returns the module in eval mode, with biases and norm statistics that a wrong compile cannot ignore."""
@@ -33,6 +34,14 @@ class Model:
                     tensor.uniform_(1.0, 2.0)
                 else:
                     tensor.uniform_(0.7, 1.3)
+            norms = [x for x in module.modules() if isinstance(x, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d)]
+            if self.calibrated and norms:
+                module.eval()
+                for norm in norms:
+                    norm.train().momentum = 1.0
+                module(*self.inputs(2).values())
+                for norm in norms:  # two examples may hardly differ, and dividing by their spread would magnify errors
+                    norm.running_var += norm.running_var.mean() + norm.running_mean.square()
         return module.eval()
 
 
