@@ -73,10 +73,7 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
         _attend_in_two_passes(out, core, config, core.softmax_qdq)
     elif core.split_kv:
         out.bind(core.split_kv.part, part)
-        steps = ceil_div(ceil_div(core.key.extent, config.keys), parts)
-        with each_step(out, steps) as step:
-            by_tma = bool(config.tma) and steps > 1
-            _attend(out, core, _Keys("", config.keys, part * steps + Index.of(step), core.score, by_tma))
+        _attend_to_part(out, core, config, part, parts)
     else:
         _attend_to_all(out, core, config)
     if config.release == Release.BEFORE_STORING:
@@ -117,6 +114,20 @@ def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig)
     if whole:
         with each_step(out, whole) as step:
             _attend(out, core, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma) and whole > 1))
+
+
+def _attend_to_part(out: TritonEmitter, core: Attention, config: AttentionConfig, part: Index, parts: int) -> None:
+    """Writes the loop over one block's part of the keys (split-KV). The parts share only the keys within a length."""
+    tiles = ceil_div(core.key.extent, config.keys)
+    steps = ceil_div(tiles, parts)
+    by_tma = bool(config.tma) and steps > 1
+    if needed := needed_tiles(out, core.key, config.keys):
+        out.line(f"share = tl.cdiv({needed}, {parts})", f"first = ({out.index(part)}) * share")
+        with out.block([f"for step in range(first, tl.minimum(first + share, {needed})):"], "step"):
+            _attend(out, core, _Keys("", config.keys, Index.of(Var("step", tiles)), core.score, by_tma))
+        return
+    with each_step(out, steps) as step:
+        _attend(out, core, _Keys("", config.keys, part * steps + Index.of(step), core.score, by_tma))
 
 
 def _attend_in_two_passes(
