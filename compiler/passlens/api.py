@@ -54,8 +54,8 @@ def compile(
             compiled for them.
         torch_python: The Python that exports a PyTorch model to ONNX. By default one that has PyTorch is found.
         **more: Further options: `cache`, `tuning_budget`, `tune_list`, `tune_list_length`, `pins`, `skip_passes`,
-            `add_passes`, `jobs`, `threads`, `opt_level`, `deterministic`, `exhaustive`, `data_bound`, `until` and
-            `fallback`. `passlens profile --help` describes their flags.
+            `add_passes`, `jobs`, `threads`, `opt_level`, `deterministic`, `exhaustive`, `data_bound`, `kv_cache`,
+            `until` and `fallback`. `passlens profile --help` describes their flags.
 
     Raises:
         passlens.Error: The model, an option or the machine is at fault. The message gives the cause and the remedy.

@@ -261,6 +261,15 @@ class Options(Declared):
         help="The largest size that the data may decide, such as a voice's number of frames. One program then takes "
         "every size up to it.",
     )
+    kv_cache: int | None = option(
+        "--kv-cache",
+        kinds.Whole(1, 1 << 20),
+        title="KV cache",
+        group=Group.INPUTS,
+        common=True,
+        metavar="TOKENS",
+        help="Keep a decoder's KV cache on the device, with room for this many tokens, and generate.",
+    )
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:

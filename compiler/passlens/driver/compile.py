@@ -118,7 +118,7 @@ class _Compile:
         with recorder.span("load_model", Stage.LOAD):
             loaded = loading.load(source, options, recorder)
             model, info = loaded.model, loaded.info
-            example = as_arrays(example, info.inputs, recorder.run.shapes or {})
+            example = {} if loaded.generation else as_arrays(example, info.inputs, recorder.run.shapes or {})
         cleanup.enter_context(model.reading())
         hashing = _start_hashing(model, info, recorder)
         with recorder.span("find_device", Stage.START_UP):
@@ -158,6 +158,10 @@ class _Compile:
         return program
 
     def _program(self, loaded: Loaded, example: Mapping[str, Any], target: Target, services: Services) -> Program:
+        if loaded.generation:
+            from passlens.driver.generation import decoder_program
+
+            return decoder_program(loaded.generation, target, self._options, services, self._recorder)
         if (plan := loaded.plan) is None:
             return self._program_for_one_size(loaded, example, target, services)
         from passlens.driver import ranges

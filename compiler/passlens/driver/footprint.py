@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from passlens.errors import InputError
 from passlens.ir import ops
+from passlens.ir.caches import caches_of
 from passlens.ir.graph import Graph
 from passlens.runtime.host_memory import physical_bytes
 from passlens.runtime.targets import Target
@@ -13,9 +14,10 @@ def least_bytes(graph: Graph) -> int:
     """Returns a lower bound on a fused graph's memory: its weights, its inputs and its peak of live tensors."""
     alive = peak = sum(node.type.bytes for node in graph.nodes if not node.inputs)
     readers = {node: len(graph.users[node]) for node in graph.nodes if isinstance(node.op, ops.Get)}
+    caches = caches_of(graph)  # they are written in place
     for node in graph.nodes:
         if isinstance(node.op, ops.Fused):
-            alive += sum(result.bytes for result in node.op.results)
+            alive += sum(result.type.bytes for result in graph.users[node] if result not in caches)
             peak = max(peak, alive)
             for operand in readers.keys() & node.inputs:
                 readers[operand] -= 1

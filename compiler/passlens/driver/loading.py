@@ -21,6 +21,7 @@ from passlens.profile.recorder import Recorder
 from passlens.segments.admission import check_operators, noting_faults, whole_graph
 
 if TYPE_CHECKING:
+    from passlens.frontend.generation.plan import GenerationPlan
     from passlens.frontend.ranges.plan import RangePlan
 
 
@@ -32,6 +33,7 @@ class Loaded(NamedTuple):
     graph: Graph | None  # None if the model needs segments, or has been padded
     plan: RangePlan | None  # set if a dimension has a range, and the model needs no segments
     sizes: GivenSizes
+    generation: GenerationPlan | None = None  # set in place of a graph, for a decoder with a KV cache
 
 
 def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
@@ -48,6 +50,10 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
     ):
         check_operators(info, options.fallback)
         sizes = GivenSizes.of(info.inputs, options.input_dims, options.dim_params)
+        if options.kv_cache:
+            generation = _plan_generation(model, options, recorder)
+            span.nodes_after = len(generation.padded[0].graph.nodes)
+            return Loaded(model, info, None, None, sizes, generation)
         plan = _plan(model, sizes, options) if sizes.ranges else None
         shapes = plan.shapes if plan else sizes.shapes()
         recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
@@ -59,6 +65,16 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
             model.open_weight_files()
         span.nodes_after = len(graph.nodes) if graph else None
     return Loaded(model, info, graph, plan if graph else None, plan.sizes if plan else sizes)
+
+
+def _plan_generation(model: ModelFile, options: Options, recorder: Recorder) -> GenerationPlan:
+    from passlens.frontend.generation.plan import plan_generation  # imported late, as the ranges' plan is
+
+    plan = plan_generation(model, options)
+    recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in plan.shapes.items()}))
+    for warning in plan.warnings:
+        recorder.warn(warning)
+    return plan
 
 
 def _plan(model: ModelFile, sizes: GivenSizes, options: Options) -> RangePlan:

@@ -73,33 +73,46 @@ def build_capacities(
 def padded_program(
     plan: RangePlan, compiler: ExactCompiler, target: Target, services: steps.Services, recorder: Recorder
 ) -> RangedProgram:
-    """Compiles each capacity, and records the figures of the one that is profiled."""
-    options = compiler.options
-    padded, uses, caches = [], {}, []
+    """Compiles the program for ranges whose sizes are padded."""
+    profiled = next(at for at, each in enumerate(plan.padded) if each.capacity.point_of(plan.shapes) is not None)
+    padded = build_and_record(plan.padded, profiled, target, compiler.options, services, recorder)
+    recorder.emit(RunUpdated(ranges=plan.record()))
+    first = bind(padded, plan.shapes)
+    assert first
+    return RangedProgram(plan.ranges, padded, first, recorder.profile, compiler)
+
+
+def build_and_record(
+    models: Sequence[PaddedModel],
+    profiled: int,
+    target: Target,
+    options: Options,
+    services: steps.Services,
+    recorder: Recorder,
+) -> list[tuple[Capacity, CompiledProgram]]:
+    """Compiles each capacity, and records the launches of the one with the number `profiled`."""
+    padded, uses, caches = [], [], []
     with contextlib.ExitStack() as undo:
-        for capacity, program in build_capacities(plan.padded, target, options, services, recorder):
+        for capacity, program in build_capacities(models, target, options, services, recorder):
             padded.append((capacity, undo.enter_context(program)))
             problems = {launch.problem for launch in recorder.run.launches}
-            uses[program] = {problem.id: problem.uses for problem in recorder.run.problems if problem.id in problems}
+            uses.append({problem.id: problem.uses for problem in recorder.run.problems if problem.id in problems})
             caches.append(recorder.run.cache)
         check_pins({problem.id for problem in recorder.run.problems}, options)
         undo.pop_all()
-    first = bind(padded, plan.shapes)
-    assert first
     for problem in list(recorder.run.problems):  # the profile counts the uses in the inference that it times
-        if (count := uses[first.program].get(problem.id, 0)) != problem.uses:
+        if (count := uses[profiled].get(problem.id, 0)) != problem.uses:
             recorder.emit(ProblemFound(dataclasses.replace(problem, uses=count)))
     weights = {weight for _, program in padded for weight in program.linked.weights}
     recorder.emit(
         RunUpdated(
-            launches=first.program.profile.runs[0].launches,
+            launches=padded[profiled][1].profile.runs[0].launches,
             arena_bytes=max(program.linked.arena_bytes for _, program in padded),
             weight_bytes=sum(weight.size for weight in weights),
-            ranges=plan.record(),
             cache=_cache_state(caches),
         )
     )
-    return RangedProgram(plan.ranges, padded, first, recorder.profile, compiler)
+    return padded
 
 
 def _cache_state(states: Sequence[str]) -> str:

@@ -22,6 +22,7 @@ from passlens.linking.linker import LinkedProgramWithGraph, Linker
 from passlens.linking.shared_weights import SharedWeights
 from passlens.options import Mode, Options
 from passlens.passes import manager, pipeline
+from passlens.passes.memory.retype import with_stored_caches
 from passlens.platforms import back_end_of
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Launch, Profile, Stage
@@ -44,7 +45,7 @@ class Shared(Struct):
 
     weights: SharedWeights
     loader: Loader | None = None
-    first: CompiledProgram | None = None
+    roomiest: CompiledProgram | None = None  # the one with the largest arena so far
 
 
 class Services(Struct, frozen=True):
@@ -67,7 +68,7 @@ def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder)
     passes = manager.PassManager(options, back_end_of(target.arch).traits, recorder)
     for stage, listed in pipeline.stages(options):
         graph = passes.run(graph, stage, listed)
-    return graph
+    return with_stored_caches(graph)
 
 
 def for_other_shapes(options: Options, shapes: Mapping[str, Shape]) -> Options:
@@ -130,10 +131,11 @@ def build_program(
         with recorder.span("upload_weights", Stage.BACK_END):
             loader.upload(linked.weights, services.threads)
         with recorder.span("capture_graph", Stage.BACK_END):
-            beside = shared.first if shared else None
+            beside = shared.roomiest if shared else None
             program = CompiledProgram(linked, recorder.profile, loader, services.reading_model, beside)
         if shared:
-            shared.loader, shared.first = loader, beside or program
+            is_roomier = beside is None or linked.arena_bytes > beside.linked.arena_bytes
+            shared.loader, shared.roomiest = loader, program if is_roomier else beside
         return program
     except BaseException:
         device_setup.abandon()

@@ -66,14 +66,22 @@ def import_values(
     model: ModelFile, shapes: Mapping[str, Shape], static_values: StaticValues | None = None
 ) -> tuple[Graph, dict[str, Node]]:
     """Imports the model, and returns its IR graph and the IR node of each value in the main graph."""
-    importer = Importer(model, static_values)
-    values = model.initializers()
     inputs = {}
     for value in model.inputs:
         if value.name in inputs:
             raise ModelError(f"The input '{value.name}' is defined twice. Export the model again.")
-        node = input_node(value, shapes.get(value.name, ()))
-        inputs[value.name] = values[value.name] = importer.adopt(node, (), f"The input '{value.name}'")
+        inputs[value.name] = input_node(value, shapes.get(value.name, ()))
+    return import_on(model, inputs, static_values)
+
+
+def import_on(
+    model: ModelFile, inputs: Mapping[str, Node], static_values: StaticValues | None = None
+) -> tuple[Graph, dict[str, Node]]:
+    """Imports the model as `import_values` does, with these nodes as its inputs. They may be computed from others."""
+    importer = Importer(model, static_values)
+    values = model.initializers()
+    for name, node in inputs.items():
+        values[name] = importer.adopt(node, (), f"The input '{name}'")
     Scope(importer, values, model.opset, ()).run(model.proto.graph.node)
     outputs = {x.name: _look_up(values, x.name, "The model's output list") for x in model.proto.graph.output}
     for name, node in outputs.items():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from passlens.ir import codes, ops, views
+from passlens.ir.caches import Append
 from passlens.ir.fast_quantise import ConvertFloat8, LowByte
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.lengths import Bounded
@@ -108,7 +109,7 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             return reduce_op.ufunc.reduce(x, axes, working, keepdims=True, initial=reduce_op.identity(node.dtype))
         case Sort():
             return node.op.evaluate(x)
-        case Scatter():
+        case Scatter() | Append():
             return node.op.evaluate(*operands)
         case ops.Softmax(axes):
             x = _widen(x)

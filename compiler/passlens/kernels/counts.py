@@ -86,7 +86,10 @@ def _bytes_read(kernel: Kernel, loads: Iterable[Load]) -> int:
 
 
 def _bytes_written(kernel: Kernel) -> int:
-    return sum(kernel.buffers[at].bytes for at in {store.buffer for store in kernel.stores})
+    buffers = [kernel.buffers[at] for at in {store.buffer for store in kernel.stores}]
+    if isinstance(kernel.core, Elements):  # one that appends to a KV cache writes only a part of it
+        return sum(kernel.work * buffer.dtype.size for buffer in buffers)
+    return sum(buffer.bytes for buffer in buffers)
 
 
 def _flops(kernel: Kernel) -> int:

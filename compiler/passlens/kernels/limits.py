@@ -46,6 +46,13 @@ def key_limits(softmax: Node, key: Var, scalars: Scalars) -> Iterator[VariableLi
         yield VariableLimit(key, op.stride, op.extent, scalars.length(lengths, op.slot))
 
 
+def append_limits(new: Node, position: Position, scalars: Scalars) -> Iterator[VariableLimit]:
+    """Yields the limits beyond which the new elements of a KV cache are padding, which need not be written."""
+    while isinstance(op := new.op, Bounded):
+        new, lengths = new.inputs
+        yield from _on_a_variable(position[op.axis] // op.stride % op.extent, scalars.length(lengths, op.slot))
+
+
 def _on_a_variable(digit: Index, length: int) -> Iterator[VariableLimit]:
     match digit:
         case Index(((Var() as variable, 1),), 0):

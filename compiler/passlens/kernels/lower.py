@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from passlens.ir import ops, views
+from passlens.ir.caches import Append
 from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
 from passlens.ir.lengths import Bounded, largest_lengths
@@ -35,7 +36,7 @@ from passlens.kernels.description import (
     VariableLimit,
 )
 from passlens.kernels.grouped_query_attention import with_grouped_queries
-from passlens.kernels.limits import key_limits, result_limits
+from passlens.kernels.limits import append_limits, key_limits, result_limits
 from passlens.kernels.lower_sort_scatter import lower_scatter, lower_sort
 from passlens.kernels.quantised_weights import describe_quantised_weights
 from passlens.kernels.rounding import early_roundings
@@ -72,11 +73,22 @@ class _Lowering:
         self.placed: dict[Node, Position] = {}
 
     def elements(self) -> Kernel:
+        if Append in self.body.kinds:
+            return self._appends()
         (output,), stored = self.body.results, self.fused.results[0]  # any further result is a copy of this output
         element = Var("element", stored.size)
         digits = _digits(element, stored.axes, stored.shape)
         self.placed[output] = tuple(digits[axis] for axis in range(output.rank))
         return self._kernel(Elements(element))
+
+    def _appends(self) -> Kernel:
+        """Describes the writes to one or two tensors of a KV cache. The kernel visits only the new elements."""
+        news = [output.inputs[1] for output in self.body.outputs.values()]
+        element = Var("element", news[0].type.size)
+        position = unflatten(Index.of(element), news[0].shape)
+        self.placed.update(dict.fromkeys(self.body.results, position))
+        first, *others = (list(append_limits(new, position, self.scalars)) for new in news)
+        return self._kernel(Elements(element), (limit for limit in first if all(limit in own for own in others)))
 
     def main_strides(self) -> list[int]:
         """Returns the stride of the reduction's main load along each of its axes."""
@@ -240,6 +252,10 @@ class _Lowering:
         return True
 
     def _store(self, buffer: int, output: Node, strides: Shape) -> Store:
+        if isinstance(output.op, Append):
+            position = self.placed[output]
+            value = self.scalars.as_stored(self.scalars.element(output.inputs[1], position), output.dtype)
+            return Store(buffer, offset(self.scalars.appended(output, position), strides), value)
         if not isinstance(output.op, SplitSum):
             position = self.placed[output]
             value = self.scalars.as_stored(self.scalars.element(output, position), output.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from passlens.ir import build, codes, ops, views
+from passlens.ir.caches import Append
 from passlens.ir.fast_quantise import ConvertFloat8, LowByte
 from passlens.ir.graph import Node
 from passlens.ir.index import Bound, Guard, Index, Lookup, Position, offset
@@ -146,6 +147,15 @@ class Scalars:
         assert isinstance(gather.op, views.Take)
         (data, indices), axis = gather.inputs, gather.op.axis
         return _with(position, axis, self._lookup(self.element(indices, position, guard), data.shape[axis]))
+
+    def appended(self, append: Node, position: Position) -> Position:
+        """Maps a position among an `Append`'s new elements to the position in its cache."""
+        assert isinstance(append.op, Append)
+        (cache, new, starts), axis = append.inputs, append.op.axis
+        if build.uniform_value(starts) == 0:
+            return position
+        start = self._lookup(self.element(starts, position), cache.shape[axis] - new.shape[axis] + 1)
+        return _with(position, axis, position[axis] + start)
 
     def as_stored(self, number: int, dtype: DType) -> int:
         """Returns the value to write to a tensor of this type: the encoded byte for a coded type, or else the value."""

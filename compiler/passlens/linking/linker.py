@@ -7,11 +7,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
+from passlens.ir.caches import caches_of
 from passlens.ir.graph import Graph, Node
 from passlens.linking.arena import Lifetime, plan_memory
 from passlens.linking.weights import Weights
 from passlens.linking.zero_fills import SharedZeroFill, cleared_by, shared_zero_fills
-from passlens.runtime.linked_program import Argument, LaunchStep, LinkedProgram, Port, Temporary
+from passlens.runtime.linked_program import Argument, Cached, LaunchStep, LinkedProgram, Port, Temporary
 
 
 class LinkedProgramWithGraph(LinkedProgram, frozen=True, eq=False):
@@ -30,11 +31,11 @@ class Linker:
 
     def __init__(self, graph: Graph, arch: Architecture, weights: Weights | None = None) -> None:
         self._graph, self._arch = graph, arch
-        self.weights = weights or Weights()
+        self.weights, self._caches = weights or Weights(), caches_of(graph)
 
     def link(self, executables: Mapping[Node, Executable]) -> LinkedProgramWithGraph:
         """Plans the arena and lists the launches. `executables` has an entry for each fused node."""
-        graph = self._graph
+        graph, caches = self._graph, self._caches
         kernels = {node: executables[node] for node in graph.nodes if node in executables}
         zero_fills = shared_zero_fills(graph, kernels)
         offsets, arena_bytes = self._plan(kernels, zero_fills)
@@ -42,6 +43,8 @@ class Linker:
         ports = {node: Port(node.type, offsets.get(node, 0)) for node in (*graph.inputs.values(), *graph.results)}
 
         def place(tensor: Node) -> Argument:
+            if tensor in caches:
+                return Cached(caches[tensor].offset)
             return ports.get(tensor) or Temporary(offsets[tensor])
 
         steps: list[LaunchStep] = []
@@ -58,10 +61,11 @@ class Linker:
             own = (step for step in executable.steps if cleared_by(step, node, graph) is None)
             steps += [LaunchStep(step.binary, step.resolve(buffers)) for step in own]
             step_numbers[node] = range(first, len(steps))
-        inputs = {name: ports[node] for name, node in graph.inputs.items()}
-        outputs = {name: ports[node] for name, node in graph.outputs.items()}
+        inputs = {name: ports[node] for name, node in graph.inputs.items() if node not in caches}
+        outputs = {name: ports[node] for name, node in graph.outputs.items() if node not in caches}
+        cache_bytes = max((cache.all_bytes for cache in caches.values()), default=0)
         return LinkedProgramWithGraph(
-            self._arch, inputs, outputs, arena_bytes, tuple(steps), graph, offsets, step_numbers
+            self._arch, inputs, outputs, arena_bytes, tuple(steps), cache_bytes, graph, offsets, step_numbers
         )
 
     def _plan(
@@ -87,4 +91,4 @@ class Linker:
             lifetimes += [
                 Lifetime((node, number), size, step, step) for number, size in enumerate(executable.workspaces)
             ]
-        return lifetimes
+        return [lifetime for lifetime in lifetimes if lifetime.key not in self._caches]

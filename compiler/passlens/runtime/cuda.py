@@ -152,6 +152,14 @@ class CudaDevice(Device):
     def copy(self, destination: int, source: int, size: int) -> None:
         self.complete(driver.cuMemcpyDtoDAsync, destination, source, size)
 
+    def queue_upload(self, address: int, array: Array) -> None:
+        with self.current():  # the driver has copied pageable memory by the time that it returns
+            _call(driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, driver.CU_STREAM_LEGACY)
+
+    def queue_copy(self, destination: int, source: int, size: int) -> None:
+        with self.current():
+            _call(driver.cuMemcpyDtoDAsync, destination, source, size, driver.CU_STREAM_LEGACY)
+
     def load(self, binary: Binary) -> int:
         with self.current():
             module = _call(driver.cuModuleLoadData, binary.code)

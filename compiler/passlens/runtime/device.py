@@ -108,6 +108,16 @@ class Device(ABC):
     @abstractmethod
     def copy(self, destination: int, source: int, size: int) -> None: ...
 
+    def queue_upload(self, address: int, array: Array) -> None:
+        """Uploads after the work on a GPU's default stream, and may not wait for it. The array may then change."""
+        self.wait_for_default_stream()
+        self.upload(address, array)
+
+    def queue_copy(self, destination: int, source: int, size: int) -> None:
+        """Copies after the work on a GPU's default stream, and may not wait for it."""
+        self.wait_for_default_stream()
+        self.copy(destination, source, size)
+
     @abstractmethod
     def load(self, binary: Binary) -> int: ...
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class DeviceTensor:
     has `shape` and `dtype`. The work that computes it is queued on the GPU's default stream.
     """
 
-    def __init__(self, block: _Block, offset: int, tensor: TensorType) -> None:
+    def __init__(self, block: Block, offset: int, tensor: TensorType) -> None:
         self._block, self._address, self._type = block, block.address + offset, tensor
         self.shape, self.dtype = tensor.shape, tensor.dtype.numpy
 
@@ -67,10 +67,17 @@ class DeviceTensor:
         return f"DeviceTensor({self._type.dtype.value}{list(self.shape)})"
 
 
-class _Block:
+class BlockOwner(Protocol):
+    device: Device
+
+    def put_back(self, address: int) -> None:
+        """Takes back a block whose last result has been dropped."""
+
+
+class Block:
     """The device memory of one inference's results. It returns to its pool when the last result is dropped."""
 
-    def __init__(self, pool: _Pool, address: int, is_reused: bool) -> None:
+    def __init__(self, pool: BlockOwner, address: int, is_reused: bool) -> None:
         self.device, self.address, self.is_reused = pool.device, address, is_reused
         weakref.finalize(self, pool.put_back, address).atexit = False
 
@@ -87,10 +94,10 @@ class _Pool:
         self._spare: list[int] = []
         self._closed = False
 
-    def take(self) -> _Block:
+    def take(self) -> Block:
         if self._spare:
-            return _Block(self, self._spare.pop(), is_reused=True)
-        return _Block(self, self.device.allocate(self._size), is_reused=False)
+            return Block(self, self._spare.pop(), is_reused=True)
+        return Block(self, self.device.allocate(self._size), is_reused=False)
 
     def put_back(self, address: int) -> None:
         if not self._closed and len(self._spare) < _MAX_SPARE_BLOCKS:
@@ -104,6 +111,13 @@ class _Pool:
         self._closed = True
         while self._spare:
             self.put_back(self._spare.pop())
+
+
+def check_device(name: str, tensor: dlpack.Borrowed, device: Device) -> None:
+    """Raises InputError unless an input is on this device."""
+    if tensor.device != (device.dlpack_type, device.ordinal):
+        own = f"GPU {device.ordinal}" if device.dlpack_type else "the host"
+        raise InputError(f"The input '{name}' is on GPU {tensor.device[1]}, and the program on {own}. Move it there.")
 
 
 class DeviceRunner:
@@ -175,11 +189,7 @@ class DeviceRunner:
         addresses = {}
         for name, tensor in tensors.items():
             if isinstance(tensor, dlpack.Borrowed):
-                if tensor.device != (self._device.dlpack_type, self._device.ordinal):
-                    own = f"GPU {self._device.ordinal}" if self._device.dlpack_type else "the host"
-                    raise InputError(
-                        f"The input '{name}' is on GPU {tensor.device[1]}, and the program on {own}. Move it there."
-                    )
+                check_device(name, tensor, self._device)
                 if (port := self._linked.inputs[name]).type.size:
                     addresses[port] = tensor.address
         return addresses

@@ -35,7 +35,13 @@ class Temporary(Struct, frozen=True):
     offset: int
 
 
-Argument = Port | Temporary | Weight | int
+class Cached(Struct, frozen=True):
+    """A place in a sequence's KV cache, which lies outside the arena and lasts from one inference to the next."""
+
+    offset: int
+
+
+Argument = Port | Temporary | Cached | Weight | int
 
 
 class LaunchStep(Struct, frozen=True):
@@ -53,6 +59,7 @@ class LinkedProgram(Struct, frozen=True, eq=False):
     outputs: Mapping[str, Port]
     arena_bytes: int
     steps: tuple[LaunchStep, ...]
+    cache_bytes: int  # of the KV cache that it reads and writes; most programs have none
 
     @property
     def weights(self) -> list[Weight]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 
 from passlens.runtime.device import Device, KernelCall, Resources
-from passlens.runtime.linked_program import Argument, LinkedProgram, Port, Temporary, Weight
+from passlens.runtime.linked_program import Argument, Cached, LinkedProgram, Port, Temporary, Weight
 
 
 class Loader:
@@ -22,6 +22,7 @@ class Loader:
         self.resources = Resources(device)
         self._uploads: dict[Weight, Future[int]] = {}
         self._programs: list[LoadedProgram] = []
+        self._caches: dict[int, int] = {}
 
     def start_uploads(self, weights: Iterable[Weight], threads: Executor) -> None:
         """Starts uploading weights in the background. `load` uploads any others itself."""
@@ -45,6 +46,12 @@ class Loader:
         """Allocates memory for a weight that the caller fills itself, and returns the address."""
         self._place(weight, address := self.resources.allocate(weight.size))
         return address
+
+    def cache(self, size: int) -> int:
+        """Returns the address of the KV cache that the programs' own replays use, and allocates it the first time."""
+        if size not in self._caches:
+            self._caches[size] = self.resources.allocate(size)
+        return self._caches[size]
 
     def load(self, linked: LinkedProgram, beside: LoadedProgram | None = None) -> LoadedProgram:
         """Loads a program. It uses the arena of the one `beside` it if that is large enough."""
@@ -87,8 +94,11 @@ class LoadedProgram:
     def address_of(self, place: Port | Temporary) -> int:
         return self.arena + place.offset
 
-    def calls_with(self, elsewhere: Mapping[Port, int]) -> list[KernelCall]:
-        """Returns a call for each launch, with the given inputs and outputs at addresses outside the arena."""
+    def calls_with(self, elsewhere: Mapping[Port, int], cache: int | None = None) -> list[KernelCall]:
+        """Returns a call for each launch, with the given inputs and outputs at addresses outside the arena.
+
+        `cache` is the address of a sequence's KV cache. The default is the loader's.
+        """
 
         def value(argument: Argument) -> int:
             match argument:
@@ -96,6 +106,8 @@ class LoadedProgram:
                     return elsewhere[argument]
                 case Port() | Temporary():
                     return self.address_of(argument)
+                case Cached(offset):
+                    return (self.loader.cache(self.linked.cache_bytes) if cache is None else cache) + offset
                 case Weight():
                     return self.loader.address_of(argument)
                 case int():

@@ -6,13 +6,17 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from passlens.errors import Error
 from passlens.ir.types import Shape, TensorType
 from passlens.profile.record import Profile
 from passlens.runtime.saved.contents import SizeContents
 from passlens.system.atomic_write import as_path
 from passlens.system.resource_errors import explaining_resource_errors
+
+if TYPE_CHECKING:
+    from passlens.runtime.generation.sequence import Sequence
 
 
 class Program(ABC):
@@ -54,6 +58,10 @@ class Program(ABC):
         The outputs are new, C-contiguous NumPy arrays. If an input is a DLPack tensor on the program's GPU, they are
         `DeviceTensor`s that stay on that GPU. Raises `passlens.Error` if an input is missing or does not fit.
         """
+
+    def sequence(self) -> Sequence:
+        """Opens a text, or a batch of texts, with a KV cache of its own on the device. Several may be open at once."""
+        raise Error("This program has no KV cache. Compile the decoder with kv_cache=N, or build it with --kv-cache N.")
 
     @abstractmethod
     def time(self, count: int) -> list[float]:

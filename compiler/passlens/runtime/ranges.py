@@ -103,6 +103,11 @@ class Ranges(Struct, frozen=True):
             "Build it for a list of sizes, such as 16,32,64, or serve it with passlens.compile."
         )
 
+    def sizes_of(self, shapes: Shapes) -> dict[str, int]:
+        """Returns the size of each dimension that varies, in shapes that have been checked."""
+        axes = (pair for name, axes in self.inputs.items() for pair in zip(axes, shapes[name], strict=True))
+        return {self.ties.get(label, label): size for label, size in axes if isinstance(label, str)}
+
     def check(self, shapes: Shapes) -> None:
         """Raises InputError unless the shapes lie within the ranges."""
         seen: dict[str, tuple[int, str]] = {}

@@ -14,6 +14,7 @@ from passlens.frontend.limits import MAX_FOLDED_ELEMENTS
 from passlens.frontend.operators.indexing import flat_positions, wrapped
 from passlens.ir import build, views
 from passlens.ir.build import apply, cast, reshape, where
+from passlens.ir.caches import Past, present_of
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.ordering import Scatter, scatter_as_gather
@@ -130,6 +131,8 @@ def tensor_scatter(call: Call) -> Node:
     starts = reshape(
         call.optional(2) or build.full(cache.shape[:1], 0, DType.I64), (cache.shape[0], *[1] * (cache.rank - 1))
     )
+    if isinstance(cache.op, Past):  # a sequence never passes the end of its cache, so the mode does not matter
+        return present_of(cache, update, starts, axis)
     along = [size if at == axis else 1 for at, size in enumerate(cache.shape)]
     source = build.sub(build.iota(along, axis), starts)
     if call.attribute("mode", "linear") == "circular":

@@ -14,7 +14,7 @@ from passlens.frontend.importer import import_values
 from passlens.frontend.model_file import ModelFile
 from passlens.frontend.ranges.padder import pad_graph
 from passlens.frontend.ranges.size_values import SizeValues
-from passlens.ir.graph import Graph
+from passlens.ir.graph import Graph, Node
 from passlens.ir.symbolic import Length, Symbol, Table, largest
 from passlens.ir.types import Array, Shape
 from passlens.runtime.ranges import Capacity, Factor, Formula
@@ -43,6 +43,11 @@ def pad_model(model: ModelFile, symbols: list[Symbol], shapes_for: ShapesFor) ->
     """Imports a model for all sizes of these symbols, and pads it to the largest. Raises SizeError if it cannot."""
     values = SizeValues()
     graph, named = import_values(model, shapes_for({symbol.name: symbol.size() for symbol in symbols}), values)
+    return padded_model(graph, named, values, symbols)
+
+
+def padded_model(graph: Graph, named: Mapping[str, Node], values: SizeValues, symbols: list[Symbol]) -> PaddedModel:
+    """Pads a graph that was imported for all sizes of these symbols. `named` has its nodes by their ONNX names."""
     padded = pad_graph(graph, values)
     factors: dict[Table, Factor] = {}
 

@@ -19,6 +19,7 @@ from passlens.frontend.ranges.layouts import Digits, capacity, digits_of
 from passlens.frontend.ranges.padded import Padded, Padding, fitted, index_type, positions
 from passlens.frontend.ranges.size_values import SizeValues
 from passlens.ir import build, ops, views
+from passlens.ir.caches import Append, Cache
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.lengths import Iota, Lengths, Sizes, Slot
 from passlens.ir.ops import Fn, Limit
@@ -121,7 +122,8 @@ class _Padder(Padding):
         return replace(self._rule(node, plain), is_computed=is_computed)
 
     def _input(self, node: Node, op: ops.Input, plain: tuple[Digits, ...]) -> Padded:
-        port = Node(ops.Input(op.label, TensorType(node.dtype, tuple(map(capacity, plain)))), origin=())
+        padded = TensorType(node.dtype, tuple(map(capacity, plain)))
+        port = Node(op if isinstance(op, Cache) else ops.Input(op.label, padded), origin=())
         self._inputs[op.label], dense = port, digits_of(node.type.size)
         if not largest(node.type.size) or layouts.merged(plain) == dense:
             return Padded(port, plain)
@@ -175,6 +177,10 @@ class _Padder(Padding):
                 return x.replaced(Node(Sort(largest(count), descending), [x.node]), 1, plain[1])
             case Scatter():
                 return self._scatter(node)
+            case Append():
+                # Zeros go beyond the new tokens, since a shorter row may read them along with a longer row's tokens.
+                new, starts = (self._plain(operand, every_axis) for operand in node.inputs[1:])
+                return x.replaced(node.with_inputs([x.node, self.bounded(new, every_axis, 0).node, starts.node]))
             case Unpack() if not varies(source.shape[-1]):
                 return x.replaced(node.with_inputs([x.node]), node.rank - 1, plain[-1])
         raise NeedsExactSize(f"has a {node.op.name} whose attributes or weights vary with the size")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from passlens.ir import ops
+from passlens.ir.caches import Append
 from passlens.ir.graph import Graph, Node
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType
@@ -67,4 +68,4 @@ def _may_copy(graph: Graph, tensor: Node) -> bool:
     is_attention = (
         isinstance(producer, ops.Fused) and producer.anchor is ops.Anchor.ATTENTION
     )  # it stores a KV cache once
-    return not is_attention and not isinstance(computed_by(tensor).op, SplitSum)
+    return not is_attention and not isinstance(computed_by(tensor).op, SplitSum | Append)

@@ -13,6 +13,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from passlens.ir import build, instructions, ops, views
+from passlens.ir.caches import Append
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Anchor, Fn
@@ -51,6 +52,7 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
     groups: list[Group] = []
     readers: dict[Node, dict[_Reader, _Copies]] = {node: {} for node in graph.nodes}
     work: Counter[int] = Counter()  # the instructions of each group
+    appending: int | None = None  # the group of the latest write to a KV cache
     for node in reversed(graph.nodes):
         if not node.inputs or isinstance(node.op, ops.Get):
             continue
@@ -66,15 +68,31 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
                 reader = _Reader(len(groups) - 1, None, repeated, in_loop and operand in multiplied, is_bias)
                 readers[operand][reader] = _Copies()
             continue
-        if node in graph.results or not _may_inline(node, readers[node], groups, work):
+        if _joins_last_append(graph, node, appending, readers[node], groups):
+            assert appending is not None
+            groups[appending].outputs.append(node)
+            readers[node] = {_Reader(appending): _Copies()}
+        elif node in graph.results or not _may_inline(node, readers[node], groups, work):
             context.rewrites["pointwise_kernel"] += 1
             groups.append(Group(Anchor.NONE, {node}, [node], node))
             readers[node] = {_Reader(len(groups) - 1): _Copies()}
+            appending = len(groups) - 1 if isinstance(node.op, Append) else appending
         for reader, copies in readers[node].items():
             groups[reader.group].members.add(node)
             work[reader.group] += copies.node * instructions.of_node(node)
         _pass_on(node, readers)
     return outline(graph, groups)
+
+
+def _joins_last_append(
+    graph: Graph, node: Node, appending: int | None, readers: Collection[_Reader], groups: list[Group]
+) -> bool:
+    """Returns whether one kernel can write this cache and the next, as it can a layer's keys and values."""
+    if appending is None or not isinstance(node.op, Append):
+        return False
+    group, positions = groups[appending], graph.positions
+    is_alike = len(group.outputs) == 1 and group.last.inputs[1].shape == node.inputs[1].shape
+    return is_alike and all(positions[groups[reader.group].last] > positions[group.last] for reader in readers)
 
 
 def _queries(kernel: Node, op: ops.Fused) -> Node | None:

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from passlens.ir.types import Array, Shape, TensorType
 from passlens.profile.record import Run, Segment
+from passlens.runtime.generation.decoder import Decoder
 from passlens.runtime.linked_program import LinkedProgram, Weight
 from passlens.runtime.ranges import Capacity, Ranges
 
@@ -52,7 +53,16 @@ class RangedContents(Struct, frozen=True):
     padded: Sequence[tuple[Capacity, LinkedContents]]
 
 
-Contents = LinkedContents | SegmentedContents | RangedContents
+class DecoderContents(Struct, frozen=True):
+    """A decoder with a KV cache, and its padded programs."""
+
+    decoder: Decoder
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
+    padded: Sequence[tuple[Capacity, LinkedContents]]
+
+
+Contents = LinkedContents | SegmentedContents | RangedContents | DecoderContents
 
 
 class SizeContents(Struct, frozen=True):

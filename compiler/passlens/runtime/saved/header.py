@@ -12,6 +12,7 @@ from passlens.architecture import Platform
 from passlens.ir.types import TensorType
 from passlens.profile.record import Count, Run, Segment
 from passlens.runtime.binary import Binary
+from passlens.runtime.generation.decoder import Decoder
 from passlens.runtime.linked_program import Port
 from passlens.runtime.panels import Panels
 from passlens.runtime.ranges import Ranges
@@ -56,8 +57,8 @@ class Requirements:
     host: HostCode | None = None
 
 
-# An index into the program's ports, an offset in its arena, an index into the header's weights, or a value.
-StoredArgument = tuple[Literal["port", "temporary", "weight", "scalar"], int]
+# An index into the program's ports, an offset in its arena or its KV cache, an index into the weights, or a value.
+StoredArgument = tuple[Literal["port", "temporary", "cached", "weight", "scalar"], int]
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class StoredLinkedProgram:
     outputs: dict[str, Count]
     arena_bytes: Count
     steps: list[StoredStep]
+    cache_bytes: Count = 0
 
 
 @dataclass(frozen=True)
@@ -129,13 +131,14 @@ class StoredProgram(Struct, frozen=True):
     segments: list[StoredSegment]
     ranges: Ranges | None = None
     capacities: list[StoredCapacity] = []
+    decoder: Decoder | None = None  # set if the capacities are those of a decoder with a KV cache
 
     @property
     def format_version(self) -> int:
         """The oldest format that holds this program, so that older versions of Passlens read what they can."""
         if any(part.segments and (part.ranges or any(x.padded for x in part.segments)) for part in self.parts()):
             return 3
-        return 2 if self.ranges else 1
+        return 3 if self.decoder else 2 if self.ranges else 1
 
     def parts(self) -> Iterator[StoredProgram]:
         """Yields this program, and then the programs of its segments, recursively."""

@@ -13,7 +13,8 @@ from passlens.ir.types import Array
 from passlens.options import Options
 from passlens.profile.record import Profile
 from passlens.runtime.compiled_program import CompiledProgram
-from passlens.runtime.linked_program import Argument, LaunchStep, LinkedProgram, Temporary, Weight
+from passlens.runtime.generation.program import DecoderProgram
+from passlens.runtime.linked_program import Argument, Cached, LaunchStep, LinkedProgram, Temporary, Weight
 from passlens.runtime.loader import Loader
 from passlens.runtime.multi_size_program import MultiSizeProgram
 from passlens.runtime.program import Program
@@ -67,7 +68,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
                 raise container.damaged(file.path, "its header names a part that it lacks") from None
         undo.pop_all()
     first = file.header.sizes[0].program
-    if first.ranges and len(programs) == 1:
+    if (first.ranges or first.decoder) and len(programs) == 1:
         return programs[0]
     return MultiSizeProgram(programs, [name for name, tensor in first.inputs.items() if tensor is None])
 
@@ -91,17 +92,24 @@ class _Reader:
     def program(self, stored: StoredProgram, profile: Profile) -> Program:
         if stored.linked:
             return CompiledProgram(self._linked(stored.linked), profile, self._loader, self._file.reading)
+        if stored.decoder:
+            shapes = {name: tensor.shape for name, tensor in stored.inputs.items() if tensor}
+            return DecoderProgram(stored.decoder, self._padded(stored, profile), shapes, profile)
         if stored.capacities:
             return self._ranged(stored, profile)
         segments = [self._segment(segment, profile) for segment in stored.segments]
         return SegmentedProgram(segments, stored.inputs, stored.outputs, profile, stored.ranges)
 
-    def _ranged(self, stored: StoredProgram, profile: Profile) -> RangedProgram:
+    def _padded(self, stored: StoredProgram, profile: Profile) -> list[tuple[Capacity, CompiledProgram]]:
         padded: list[tuple[Capacity, CompiledProgram]] = []
         for each in stored.capacities:
-            linked, beside = self._linked(each.program), padded[0][1] if padded else None
-            program = CompiledProgram(linked, profile, self._loader, self._file.reading, beside)
+            beside = max((program for _, program in padded), key=lambda x: x.linked.arena_bytes, default=None)
+            program = CompiledProgram(self._linked(each.program), profile, self._loader, self._file.reading, beside)
             padded.append((read_capacity(each), program))
+        return padded
+
+    def _ranged(self, stored: StoredProgram, profile: Profile) -> RangedProgram:
+        padded = self._padded(stored, profile)
         first = bind(padded, {name: tensor.shape for name, tensor in stored.inputs.items() if tensor})
         if first is None or stored.ranges is None:
             raise container.damaged(self._file.path, "its inputs lie outside its ranges")
@@ -130,6 +138,8 @@ class _Reader:
                     return self._weights[number]
                 case "temporary", offset:
                     return Temporary(offset)
+                case "cached", offset:
+                    return Cached(offset)
                 case _, value:
                     return value
 
@@ -137,7 +147,7 @@ class _Reader:
         steps = (LaunchStep(binaries[step.binary], tuple(map(argument, step.arguments))) for step in stored.steps)
         inputs = {name: stored.ports[number] for name, number in stored.inputs.items()}
         outputs = {name: stored.ports[number] for name, number in stored.outputs.items()}
-        return LinkedProgram(self._arch, inputs, outputs, stored.arena_bytes, tuple(steps))
+        return LinkedProgram(self._arch, inputs, outputs, stored.arena_bytes, tuple(steps), stored.cache_bytes)
 
 
 def _weight(stored: StoredWeight, file: Container) -> Weight:

@@ -14,11 +14,18 @@ from passlens.ir.types import TensorType
 from passlens.profile.private_names import host_of, public_options
 from passlens.profile.record import Run
 from passlens.runtime.binary import Binary
-from passlens.runtime.linked_program import Argument, Port, Temporary, Weight
+from passlens.runtime.linked_program import Argument, Cached, Port, Temporary, Weight
 from passlens.runtime.panels import Panels
 from passlens.runtime.saved.capacities import stored_capacity
 from passlens.runtime.saved.container import KIND, ContainerWriter
-from passlens.runtime.saved.contents import Contents, LinkedContents, RangedContents, SegmentContents, SizeContents
+from passlens.runtime.saved.contents import (
+    Contents,
+    DecoderContents,
+    LinkedContents,
+    RangedContents,
+    SegmentContents,
+    SizeContents,
+)
 from passlens.runtime.saved.header import (
     Extent,
     Header,
@@ -93,9 +100,12 @@ class _Tables:
         if isinstance(contents, LinkedContents):
             linked = contents.linked
             return StoredProgram(_types(linked.inputs), _types(linked.outputs), self._stored_linked(contents), [])
-        if isinstance(contents, RangedContents):
+        if isinstance(contents, RangedContents | DecoderContents):
             padded = [stored_capacity(capacity, self._stored_linked(linked)) for capacity, linked in contents.padded]
-            return StoredProgram(dict(contents.inputs), dict(contents.outputs), None, [], contents.ranges, padded)
+            ranges, decoder = (
+                (contents.ranges, None) if isinstance(contents, RangedContents) else (None, contents.decoder)
+            )
+            return StoredProgram(dict(contents.inputs), dict(contents.outputs), None, [], ranges, padded, decoder)
         segments = list(map(self._stored_segment, contents.segments))
         return StoredProgram(contents.inputs, contents.outputs, None, segments, contents.ranges)
 
@@ -122,6 +132,8 @@ class _Tables:
                     return "port", port_numbers[argument]
                 case Temporary(offset):
                     return "temporary", offset
+                case Cached(offset):
+                    return "cached", offset
                 case Weight():
                     return "weight", self.weights.setdefault(self._stored_weight(argument, contents), len(self.weights))
                 case int():
@@ -133,7 +145,7 @@ class _Tables:
         ]
         inputs = {name: port_numbers[port] for name, port in linked.inputs.items()}
         results = {name: port_numbers[port] for name, port in linked.outputs.items()}
-        return StoredLinkedProgram(ports, inputs, results, linked.arena_bytes, steps)
+        return StoredLinkedProgram(ports, inputs, results, linked.arena_bytes, steps, linked.cache_bytes)
 
     def _stored_weight(self, weight: Weight, contents: LinkedContents) -> StoredWeight:
         """Writes a weight unless an equal one was written. Sizes are compiled separately, so bytes are compared."""

@@ -12,9 +12,10 @@ from passlens.frontend.call import Call
 from passlens.frontend.operators.microsoft import heads, microsoft, rope
 from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, reshape, sub, where
+from passlens.ir.caches import Past, Present, present_of
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
-from passlens.ir.symbolic import equals
+from passlens.ir.symbolic import equals, largest
 from passlens.ir.types import DType
 
 
@@ -24,7 +25,10 @@ def group_query_attention(call: Call) -> list[Node]:
     call.refuse_inputs(q_norm_weight=14, k_norm_weight=15, query_seqlens=16)
     query, key, value = _separate_heads(call)
     batch, _, new, _ = query.shape
-    total = int(call.static(6).item())
+    # With a KV cache that stays on the device, the sequence decides the total length, and no query is padding.
+    past = call.optional(3)
+    kept = past.op if past and isinstance(past.op, Past | Present) else None
+    total = kept.total if kept else int(call.static(6).item())
     fits = total >= new and key.shape[2] in (new, 0)
     require(fits, f"the new tokens do not fit a total length of {total}", query.type, key.type)
     shares_cache = key.shape[2] < new
@@ -37,7 +41,12 @@ def group_query_attention(call: Call) -> list[Node]:
         positions, interleaved = _positions(call, first, new, is_prompt), call.attribute("rotary_interleaved", 0)
         query = rope.rotate(query, positions, (call[7], call[8]), interleaved)
         key = key if shares_cache else rope.rotate(key, positions, (call[7], call[8]), interleaved)
-    size = max(total, call[3].shape[2]) if call.optional(3) else total
+    if kept:
+        key, value = (
+            call[at] if shares_cache else present_of(call[at], x, first, 2) for at, x in ((3, key), (4, value))
+        )
+        return [_attend(call, query, key, value, first, lengths, has_padding=False), key, value]
+    size = max(total, past.shape[2]) if past else total
     if shares_cache:
         present = [where(apply(Fn.LT, build.iota((size, 1), 0), lengths), _padded(call[x], size), 0) for x in (3, 4)]
     elif is_prompt:
@@ -46,7 +55,7 @@ def group_query_attention(call: Call) -> list[Node]:
         present = [_appended(past, x, first, size) for past, x in ((call[3], key), (call[4], value))]
     if shares_cache or not is_prompt:
         key, value = (build.slice_axis(x, 2, 0, total) for x in present)
-    return [_attend(call, query, key, value, first, lengths), *present]
+    return [_attend(call, query, key, value, first, lengths, has_padding=is_prompt), *present]
 
 
 def _padded(tokens: Node, size: int) -> Node:
@@ -88,7 +97,7 @@ def _repeat_kv(x: Node, count: int) -> Node:
     return reshape(repeated, (batch, count, *rest))
 
 
-def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, lengths: Node) -> Node:
+def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, lengths: Node, has_padding: bool) -> Node:
     count, total = query.shape[1], key.shape[2]
     sink = call.optional(11)
     if sink is None and call.attribute("smooth_softmax", 0) == 1:
@@ -106,19 +115,19 @@ def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, length
     # Only a prompt has queries that are padding. ONNX Runtime's flash attention kernel, which runs plain float32 nodes,
     # slides their windows on into the padding. Its other kernel stops those windows at the row's last token.
     is_flash = query.dtype is DType.F32 and not cap and not sink
-    stops_at_padding = equals(query.shape[2], total) and 0 < window < total and not is_flash
+    stops_at_padding = has_padding and 0 < window < total and not is_flash
     scores = _masked(scores, first, lengths, window, stops_at_padding)
     if sink:
         is_sink = apply(Fn.EQ, heads.key_numbers(scores), total)
         scores = where(is_sink, reshape(cast(sink, scores.dtype), (count, 1, 1)), scores)
     # The window of a query that is padding may hold nothing but padding.
-    return heads.weighted_values(scores, value, may_be_all_masked=0 <= window < query.shape[2])
+    return heads.weighted_values(scores, value, may_be_all_masked=0 <= window < largest(query.shape[2]))
 
 
 def _masked(scores: Node, first: Node, lengths: Node, window: int, stops_at_padding: bool) -> Node:
     """Applies the causal mask, the sliding-window mask if `window` is not negative, and each row's length."""
     keys = heads.key_numbers(scores)
-    if scores.shape[2] > 1:
+    if largest(scores.shape[2]) > 1:
         scores = heads.causal(scores, first)
     if stops_at_padding:
         last = apply(Fn.MIN, heads.query_numbers(scores), sub(lengths, 1))

@@ -1,0 +1,170 @@
+"""Runs a decoder's padded programs on the device, each time on the KV cache of one sequence."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from passlens.errors import Error
+from passlens.ir.types import Array, TensorType
+from passlens.runtime.compiled_program import CompiledProgram
+from passlens.runtime.device import POISON, Replay, Resources
+from passlens.runtime.device_tensors import check_device
+from passlens.runtime.generation.pieces import Padded, Piece, pieces_of
+from passlens.runtime.generation.results import ResultPool
+from passlens.runtime.input_checks import Tensor
+from passlens.runtime.loader import LoadedProgram
+
+_REMEMBERED_CALLS = 4096
+_JOINED_BYTES = 64 << 10  # inputs within this many bytes of the arena's start are uploaded in one copy
+_IDLE_CACHES = 2  # more than these are freed when their sequences close
+
+
+class CacheMemory(Struct, eq=False):
+    """The device memory of one sequence's KV cache, and the replays that have its address built in."""
+
+    address: int
+    resources: Resources
+    replays: dict[CompiledProgram, Replay]
+
+
+class _Inference(Struct, frozen=True):
+    program: CompiledProgram
+    replay: Replay
+    tensors: Mapping[str, Tensor]
+
+
+class Engine:
+    """The device's side of a decoder. Its caller must hold a lock, since all sequences share the arenas.
+
+    All work is queued on a GPU's default stream, so a call whose results stay on the GPU need not wait for it.
+    """
+
+    def __init__(self, padded: Padded) -> None:
+        """Takes the programs of a loaded decoder. The loader's own cache serves the first sequence."""
+        self._loaded: dict[CompiledProgram, LoadedProgram] = {}
+        for _, program in padded:
+            with program.held() as loaded:
+                self._loaded[program] = loaded
+        self.device, self._bytes = loaded.device, loaded.linked.cache_bytes
+        replays = {program: each.replay for program, each in self._loaded.items()}
+        self._first = CacheMemory(loaded.loader.cache(self._bytes), Resources(self.device), replays)
+        self.idle, self._others = [self._first], list[CacheMemory]()
+        self._results = ResultPool(self.device)
+        self.pieces = functools.lru_cache(_REMEMBERED_CALLS)(functools.partial(pieces_of, padded))
+        self.last: list[_Inference] = []  # those of the last call
+        loaded.loader.resources.on_release(functools.partial(_release, self._results, self._others))
+
+    def take_cache(self, zeroed: bool) -> CacheMemory:
+        """Returns the memory for a new sequence's cache."""
+        if not self.idle:
+            resources = Resources(self.device)
+            self._others.append(memory := CacheMemory(resources.allocate(self._bytes), resources, {}))
+            self.idle.append(memory)
+        if zeroed:
+            self.device.wait_for_default_stream()
+            self.device.fill(self.idle[-1].address, 0, self._bytes)
+        return self.idle.pop()
+
+    def free_idle_caches(self) -> None:
+        """Frees the caches of closed sequences, except a few for the next ones."""
+        for memory in [memory for memory in self.idle if memory is not self._first][: 1 - _IDLE_CACHES]:
+            self.device.wait_for_default_stream()
+            self.last = [each for each in self.last if each.replay not in memory.replays.values()]
+            self.idle.remove(memory)
+            self._others.remove(memory)
+            memory.resources.release()
+
+    def start(self, piece: Piece, memory: CacheMemory, tensors: Mapping[str, Tensor]) -> None:
+        """Queues one inference. It ignores the tensors that the piece's program does not read."""
+        loaded = self._loaded[piece.program]
+        if (replay := memory.replays.get(piece.program)) is None:
+            replay = memory.replays[piece.program] = memory.resources.record(loaded.calls_with({}, memory.address))
+        self._send(loaded, tensors := {**tensors, **piece.lengths})
+        replay.start()
+        self.last.append(_Inference(piece.program, replay, tensors))
+
+    def download(self, piece: Piece) -> dict[str, Array]:
+        """Waits for the piece that was started last, and returns its results."""
+        loaded = self._loaded[piece.program]
+        return {
+            name: self._download(loaded.address_of(loaded.linked.outputs[name]), tensor)
+            for name, tensor in piece.outputs.items()
+        }
+
+    def keep_on_device(self, piece: Piece, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        """Returns the results of the piece that was started last as tensors on the GPU, without waiting for it."""
+        loaded, results = self._loaded[piece.program], self._results.take(piece.outputs, inputs)
+        for name, (_, address) in results.items():
+            if size := piece.outputs[name].bytes:
+                self.device.queue_copy(address, loaded.address_of(loaded.linked.outputs[name]), size)
+        return {name: tensor for name, (tensor, _) in results.items()}
+
+    def to_device(self, arrays: Mapping[str, Array], types: Mapping[str, TensorType]) -> dict[str, Any]:
+        results = self._results.take({name: TensorType(types[name].dtype, x.shape) for name, x in arrays.items()}, None)
+        for name, (_, address) in results.items():
+            if arrays[name].size:
+                self.device.upload(address, np.ascontiguousarray(arrays[name]))
+        return {name: tensor for name, (tensor, _) in results.items()}
+
+    def to_host(self, name: str, tensor: Tensor) -> Array:
+        """Returns a copy on the host of a checked input."""
+        if isinstance(tensor, np.ndarray):
+            return tensor.copy()
+        check_device(name, tensor, self.device)
+        assert tensor.dtype
+        return self._download(tensor.address, TensorType(tensor.dtype, tensor.shape))
+
+    def repeat(self, timer: Callable[[Replay], Any]) -> Iterator[Any]:
+        """Applies a timer to each inference of the last call. They write to the cache what it holds already."""
+        if not self.last:
+            raise Error("A decoder has no call to time yet. Run a sequence first.")
+        for inference in self.last:
+            if len(self.last) > 1:  # a single piece's inputs are still in its arena
+                self._send(self._loaded[inference.program], inference.tensors)
+            self.device.wait_for_default_stream()
+            yield timer(inference.replay)
+
+    def poison(self) -> None:
+        self.device.wait_for_default_stream()
+        self.last = []
+        for loaded in self._loaded.values():
+            self.device.fill(loaded.arena, POISON, loaded.linked.arena_bytes)
+        for memory in list(self.idle):
+            self.device.fill(memory.address, POISON, self._bytes)
+
+    def _download(self, address: int, tensor: TensorType) -> Array:
+        array = np.empty(tensor.shape, tensor.dtype.numpy)
+        self.device.wait_for_default_stream()
+        if array.size:
+            self.device.download(address, array)
+        return array
+
+    def _send(self, loaded: LoadedProgram, tensors: Mapping[str, Tensor]) -> None:
+        """Queues the copies of the inputs into the arena. Small ones from the host share one copy."""
+        joined, end, others = np.empty(_JOINED_BYTES, np.uint8), 0, []
+        for name, port in loaded.linked.inputs.items():
+            tensor = tensors[name]
+            if isinstance(tensor, np.ndarray) and port.offset + tensor.nbytes <= _JOINED_BYTES:
+                joined[port.offset : port.offset + tensor.nbytes] = tensor.reshape(-1).view(np.uint8)
+                end = max(end, port.offset + tensor.nbytes)
+            elif all(tensor.shape):
+                others.append((name, loaded.address_of(port), tensor, port.type.dtype))
+        if end:
+            self.device.queue_upload(loaded.arena, joined[:end])
+        for name, address, tensor, dtype in others:
+            if isinstance(tensor, np.ndarray):
+                self.device.queue_upload(address, tensor)
+            else:
+                check_device(name, tensor, self.device)
+                self.device.queue_copy(address, tensor.address, TensorType(dtype, tensor.shape).bytes)
+
+
+def _release(results: ResultPool, caches: list[CacheMemory]) -> None:
+    results.close()
+    while caches:
+        caches.pop().resources.release()
