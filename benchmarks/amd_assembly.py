@@ -3,7 +3,7 @@
     python benchmarks/amd_assembly.py [SUITE | NAME:BATCH | FILE.onnx]... [--arch gfx942 ...] [--precision fp16]
 
 It needs no GPU, and times nothing. The suites are those of compare_gpu.py. It fails if a pick does not build, spills
-inside its main loop, or issues more matrix instructions than its tile needs.
+inside its main loop (or anywhere, if it has no loop), or issues more matrix instructions than its tile needs.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class Pick:
     def faults(self) -> list[str]:
         found = [self.failure] if self.failure else []
         if self.loop and self.loop.spills:
-            found.append(f"{self.loop.spills} spills in its {'main loop' if self.loop.is_loop else 'unrolled code'}")
+            found.append(f"{self.loop.spills} spills {'in its main loop' if self.loop.is_loop else 'and no loop'}")
         if self.excess > 1:
             found.append(f"{self.excess:g} times the matrix instructions")
         return found
@@ -106,14 +106,15 @@ def report(picks: Sequence[Pick]) -> bool:
         if pick.faults:
             print(f"{pick.arch} {pick.name} {pick.config}: {', '.join(pick.faults)}")
     rows = [_row(arch, [pick for pick in picks if pick.arch == arch]) for arch in dict.fromkeys(x.arch for x in picks)]
-    faults = ["Not built", "Spill in the loop", "Excess matrix instructions"]
+    faults = ["Not built", "Spill in the loop", "Spill, no loop", "Excess matrix instructions"]
     print_table(["Architecture", "Kernels", *faults, "Median instructions per matrix instruction"], rows)
     return not any(pick.faults for pick in picks)
 
 
 def _row(arch: str, picks: Sequence[Pick]) -> list[str]:
     loops = [pick.loop for pick in picks if pick.loop]
-    counts = len(picks), len(picks) - len(loops), sum(x.spills > 0 for x in loops), sum(x.excess > 1 for x in picks)
+    spilling = (sum(x.spills > 0 for x in loops if x.is_loop == is_loop) for is_loop in (True, False))
+    counts = len(picks), len(picks) - len(loops), *spilling, sum(x.excess > 1 for x in picks)
     ratios = [loop.instructions / loop.matrix for loop in loops if loop.is_loop and loop.matrix]
     return [arch, *map(str, counts), f"{statistics.median(ratios):.1f}" if ratios else ""]
 

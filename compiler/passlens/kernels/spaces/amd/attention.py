@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from passlens.kernels.dataflow import values_under
 from passlens.kernels.description import Load
 from passlens.kernels.spaces.amd import compute_unit as amd
 from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
+from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
 from passlens.profile.outcomes import SkipReason
 
 # Queries and warps. Triton divides the first matmul among the warps by its rows alone, so a warp with fewer rows than a
@@ -24,7 +25,7 @@ _CDNA_TILES = *_TILES, (128, 4), (256, 8)  # a wavefront of 64 lanes has the reg
 _KEYS, _MANY_KEYS = (16, 32, 64), 128
 _SCORE_INSTRUCTIONS = 6  # the softmax's work for each score
 _STEP_INSTRUCTIONS = 40  # and for each step, besides rescaling the result
-_OTHER_REGISTERS = 32
+_OTHER_REGISTERS = 44
 _TRANSPOSED_VALUES = 16  # a lane must load this many values of V to transpose them, or LDS is read two bytes at a time
 
 
@@ -73,6 +74,9 @@ class AmdAttentionSpace(AttentionSpace):
     @property
     def _variations(self) -> Iterator[AttentionConfig]:
         for config in self._usual:
+            if config.split > 1 and config.warps == 1 and config.keys > _KEYS[0]:
+                # More warps repeat the first matmul, but share the loads, which is what a decode step waits for.
+                yield self._with_options(replace(config, warps=4))
             if config.queries < 64 or config.keys not in (32, 64) or config.split > 1:
                 continue
             varied = [replace(config, waves_per_eu=0)]
@@ -86,7 +90,13 @@ class AmdAttentionSpace(AttentionSpace):
     def runners_up(self) -> int:
         return max(super().runners_up, 2)
 
+    def other_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
+        sharing = (each for each in ranked if each.queries < amd.INSTRUCTION_SIDE * each.warps)
+        return sorted(sharing, key=lambda config: self._estimate_for(config, 1))[:2]
+
     def estimate(self, config: AttentionConfig) -> float:
+        if config.queries < amd.INSTRUCTION_SIDE * config.warps:
+            return math.inf
         time = super().estimate(replace(config, keys=min(config.keys, _KEYS[-1])))
         return amd.rank(time, self._registers(config), is_variation=config not in self._usual)
 
@@ -119,6 +129,11 @@ class AmdAttentionSpace(AttentionSpace):
         time = per_unit * steps * step + ceil_div(per_unit, resident) * (steps * stall + amd.BLOCK_START)
         return time + (amd.FURTHER_LAUNCH + amd.BARRIER * parts / 10 if parts > 1 else 0)
 
+    def shared_bytes(self, config: AttentionConfig) -> SharedBytes:
+        """The queries only pass through LDS on their way to registers, so the keys and values reuse their space."""
+        usual, queries = super().shared_bytes(config), config.queries * self._sides[0] * self.core.operands.dtype.size
+        return SharedBytes(usual.least, max(usual.likely - queries, queries))
+
     def _lds_bytes(self, config: AttentionConfig) -> int:
         return max(config.keys * sum(self._sides), config.queries * self._sides[0]) * self.core.operands.dtype.size
 
@@ -138,6 +153,8 @@ class AmdAttentionSpace(AttentionSpace):
         held = rows * (width * (1 + is_emulated) + depth * operand_registers)
         scores = rows * config.keys * (1 + operand_registers + self._bias_count + self._has_window)
         loading = sum(amd.loading_registers(x, config.keys * side / threads) for x, side in ((k, depth), (v, width)))
+        if config.stages == 1:  # K and V are not in flight during the softmax
+            loading *= 0.75
         fragments = 2 * amd.INSTRUCTION_SIDE * max(config.keys, 32) / self.arch.lanes * operand_registers
         return round(held + scores + loading + fragments) + _OTHER_REGISTERS
 

@@ -96,7 +96,7 @@ def waves_per_eu(warps: int, registers: int, lds_bytes: int, arch: Architecture)
     """
     file = LIMITS[arch.name].registers
     fitting = resident_blocks(warps, registers * 5 // 4 + 24, lds_bytes, arch) * warps // SIMDS
-    return max(min(fitting, file // 128), file // 256) if registers <= 256 else 0
+    return max(min(fitting, file // 128), file // 256) if registers <= _SAFE_REGISTERS else 0
 
 
 def least_depth_for_kpack(operands: Operands, arch: Architecture) -> int:
