@@ -14,6 +14,7 @@ from passlens.platforms.candidate import compile_source
 from passlens.runtime.binary import TensorMap
 from passlens.runtime.targets import find_target
 from passlens_app import self_test
+from passlens_app.self_test_models import write_model
 from tests.support.cases import CASES
 from tests.support.harness import TARGETS, Case, check
 
@@ -154,7 +155,7 @@ def test_a_peeled_candidate_reports_the_launch_of_its_main_kernel():
 
 def test_the_self_test_loads_and_stores_by_tma(tmp_path):
     (case,) = (each for each in self_test._cases(find_target("cuda:sm_90")) if "TMA" in each.setting)
-    self_test._write_model(tmp_path / "case.onnx", case.kernels)
+    write_model(tmp_path / "case.onnx", case.kernels)
     profile = passlens.compile(tmp_path / "case.onnx", "cuda:sm_90", "eager", case.precision, pins=case.pins).profile
     assert mapped(profile.artifacts[profile.runs[0].problems[-1].winner.artifacts["source"]]) == {"a", "b", "out0"}
 

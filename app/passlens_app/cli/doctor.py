@@ -41,12 +41,14 @@ def doctor(
 
 
 def _print_self_test(tested: SelfTest) -> None:
-    rows = table(f"Self-test on {tested.target}", "Kernel", "Setting", "", "Against ONNX Runtime")
+    rows = table(f"Self-test on {tested.target}", "Kernel", "Setting", "", "Against ONNX Runtime, or what was timed")
     for result in tested.results:
         verdict = plain("passed", "green") if result.passed else plain("FAILED", "bold red")
         add_row(rows, result.kernel, result.setting, verdict, result.detail)
     passed = sum(result.passed for result in tested.results)
     console().print(plain(""), rows, plain(f"{passed} of {len(tested.results)} checks passed."), sep="\n")
+    if passed < len(tested.results):
+        console().print(plain("To report this, run it again with --json, and attach the output."))
 
 
 def _print_diagnosis(diagnosis: Diagnosis) -> None:

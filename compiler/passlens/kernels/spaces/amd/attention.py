@@ -25,7 +25,7 @@ _CDNA_TILES = *_TILES, (128, 4), (256, 8)  # a wavefront of 64 lanes has the reg
 _KEYS, _MANY_KEYS = (16, 32, 64), 128
 _SCORE_INSTRUCTIONS = 6  # the softmax's work for each score
 _STEP_INSTRUCTIONS = 40  # and for each step, besides rescaling the result
-_OTHER_REGISTERS = 44
+_OTHER_REGISTERS = 28
 _TRANSPOSED_VALUES = 16  # a lane must load this many values of V to transpose them, or LDS is read two bytes at a time
 
 

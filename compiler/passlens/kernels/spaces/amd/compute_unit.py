@@ -18,7 +18,7 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 
 SIMDS = 4
 INSTRUCTION_SIDE = 16  # of WMMA, and of the MFMA that AMD recommends
-_SAFE_REGISTERS = 224  # by an estimate; a lane has 256 before it needs accumulation registers or spills
+_SAFE_REGISTERS = 208  # by an estimate; a lane has 256 before it needs accumulation registers or spills
 # In clocks.
 LOAD_LATENCY, BARRIER, BLOCK_START, FURTHER_LAUNCH = 700, 100, 1500, 6000
 _UNPROVEN, _SPILLING = 1.05, 1e12
