@@ -24,6 +24,7 @@ _NAMING_OPTIONS = (
     "pins",
     "tune_list_length",
     "until",
+    "data_bound",
 )
 _DISTINCTIONS: tuple[_Fact, ...] = (
     lambda run: run.model_name,
