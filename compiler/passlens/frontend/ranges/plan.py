@@ -147,6 +147,8 @@ class _Planner:
     def pad(self, divide: Divide) -> tuple[list[PaddedModel], str | None]:
         """Returns the padded graphs, and why any sizes have none."""
         regions, invalid, pending = [], None, [whole_region(self.sizes)]
+        if all(isinstance(self._import(self.sizes, part), PaddedModel) for part in divide(pending[0])):
+            regions, pending = pending, []  # most models need no split, and so no import for the whole ranges
         while pending:
             result = self._import(self.sizes, region := pending.pop())
             if not isinstance(result, _Failure):
