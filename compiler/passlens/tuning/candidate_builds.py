@@ -15,6 +15,7 @@ from passlens.codegen.binary_cache import NotCached
 from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.description import Attention, Elements, Kernel, Load, Matmul, Reduction
 from passlens.kernels.occupancy import waves
+from passlens.kernels.problems import KernelProblem
 from passlens.options import Mode
 from passlens.platforms.candidate import build as build_candidate
 from passlens.platforms.candidate import compile_all, compile_source, write
@@ -23,15 +24,15 @@ from passlens.profile.text import units
 from passlens.runtime.binary import Binary
 from passlens.system.forks import ProcessLock
 from passlens.tuning.builder_pool import Builder, BuilderPool
-from passlens.tuning.candidates import Built, Candidates, TuningContext
+from passlens.tuning.candidates import BuildContext, Built, Candidates, TuningContext
 
 _SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, including as a workspace of a larger type
 _writing = ProcessLock()  # one source at a time, or the first would be ready no sooner than the last
 
 
-def build_cost(candidates: Candidates) -> tuple[bool, bool, bool, int]:
+def build_cost(problem: KernelProblem) -> tuple[bool, bool, bool, int]:
     """Returns a sort key for a problem's likely build time. Masks in a loop and unrolled sums build slowly."""
-    kernel, core = candidates.problem.kernel, candidates.problem.kernel.core
+    kernel, core = problem.kernel, problem.kernel.core
     operand = kernel.values[core.a] if isinstance(core, Matmul) else None
     has_masks = isinstance(core, Attention) or (isinstance(operand, Load) and bool(operand.guard))
     is_unrolled = isinstance(core, Reduction) or (isinstance(core, Matmul) and core.m.extent <= SKINNY_GEMM_ROWS)
@@ -39,49 +40,56 @@ def build_cost(candidates: Candidates) -> tuple[bool, bool, bool, int]:
 
 
 class Build:
-    """One candidate's build. Creating it generates the source, and `run` has a builder compile it.
+    """One candidate's build. Creating it generates the source, `compile` has a builder compile it, and
+    `record` reports the outcome.
 
     The source is generated in this process, which would otherwise only wait while the builders start.
     """
 
-    def __init__(self, candidates: Candidates, config: str) -> None:
-        self._candidates, self._config = candidates, config
-        self._options, self._log = _options(candidates, config), BuildLog()
+    def __init__(self, problem: KernelProblem, config: str, context: BuildContext) -> None:
+        self._problem, self.config, self._recorder = problem, config, context.recorder
+        self._options, self._log = _options(problem, config, context), BuildLog()
+        self._result: Executable | BuildFailure | None = None
+        self._builder_s: float | None = None
         self._generated: Generated | BuildFailure
         with _writing:
             try:
-                self._generated = write(candidates.problem.kernel, self._options, self._log)
+                self._generated = write(problem.kernel, self._options, self._log)
             except Exception as error:
                 self._generated = BuildFailure.caused_by(error)
+        self._generate_s = self._log.stages["generate"]
 
     @property
     def side_steps(self) -> list[Source]:
         """The sources of the candidate's other launches: its zero-fills and its tail."""
         return self._generated.sources[1:] if isinstance(self._generated, Generated) else []
 
-    def run(self, builders: BuilderPool, deadline: float = math.inf) -> None:
-        """Has a builder compile the source, and records the outcome. Does nothing once the deadline has passed."""
-        seconds = self._log.stages["generate"]
+    def compile(self, builders: BuilderPool, deadline: float = math.inf) -> None:
+        """Has a builder compile the source. Does nothing once the deadline has passed."""
         if isinstance(self._generated, BuildFailure):
-            _record(self._candidates, self._config, self._generated, self._log, seconds)
+            self._result = self._generated
             return
-        result: Executable | BuildFailure
         with builders.take() as builder:
             if time.monotonic() >= deadline:
                 return
             with self._span_on(builder) as span:
                 try:
                     run = functools.partial(builder.run, deadline=deadline)
-                    result = compile_all(self._generated, self._options, self._log, run)
+                    self._result = compile_all(self._generated, self._options, self._log, run)
                 except BuildFailure as failure:
-                    result = failure
-        self._candidates.used_builder = True
-        _record(self._candidates, self._config, result, self._log, seconds + span.seconds)
+                    self._result = failure
+        self._builder_s = span.seconds
+
+    def record(self, candidates: Candidates) -> None:
+        """Reports the outcome of `compile`, unless that came too late to start."""
+        if self._result is not None:
+            candidates.used_builder |= self._builder_s is not None
+            _record(candidates, self.config, self._result, self._log, self._generate_s + (self._builder_s or 0))
 
     def run_side_steps(self, builders: BuilderPool) -> None:
         """Compiles the other launches into the binary cache, while another builder compiles the main kernel.
 
-        `run` reports any failure.
+        `compile` finds any failure.
         """
         with builders.take() as builder, self._span_on(builder), contextlib.suppress(BuildFailure):
             for source in self.side_steps:
@@ -89,13 +97,15 @@ class Build:
 
     def _span_on(self, builder: Builder) -> contextlib.AbstractContextManager[Span]:
         builder.start()
-        problem, recorder = self._candidates.problem, self._candidates.recorder
-        return recorder.span(problem.name, Stage.BUILD, builder.track, problem=problem.id, config=self._config)
+        problem = self._problem
+        return self._recorder.span(problem.name, Stage.BUILD, builder.track, problem=problem.id, config=self.config)
 
 
 def build(candidates: Candidates, config: str, builders: BuilderPool, deadline: float = math.inf) -> None:
     """Builds one candidate, unless the deadline has passed. Several threads may each build one."""
-    Build(candidates, config).run(builders, deadline)
+    started = Build(candidates.problem, config, candidates.context)
+    started.compile(builders, deadline)
+    started.record(candidates)
 
 
 def build_source(source: Source, context: TuningContext, builders: BuilderPool) -> Binary | None:
@@ -136,7 +146,8 @@ def take_from_cache(candidates: Candidates) -> bool:
         log, start = BuildLog(), recorder.now()
         result: Executable | BuildFailure
         try:
-            result = build_candidate(candidates.problem.kernel, _options(candidates, config, read_only=True), log)
+            options = _options(candidates.problem, config, candidates.context, read_only=True)
+            result = build_candidate(candidates.problem.kernel, options, log)
         except BuildFailure as failure:
             result = failure
         except Exception:  # NotCached, or an error that the real build will hit again and record
@@ -150,9 +161,8 @@ def has_small_buffers(kernel: Kernel) -> bool:
     return all(buffer.size < _SMALL_ELEMENTS for buffer in kernel.buffers)
 
 
-def _options(candidates: Candidates, config: str, read_only: bool = False) -> BuildOptions:
-    context = candidates.context
-    small = has_small_buffers(candidates.problem.kernel)
+def _options(problem: KernelProblem, config: str, context: BuildContext, read_only: bool = False) -> BuildOptions:
+    small = has_small_buffers(problem.kernel)
     cache = context.caches.binaries(context.target, read_only)
     return BuildOptions(context.target.arch, config, context.options.opt_level, small, cache)
 

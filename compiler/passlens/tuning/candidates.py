@@ -28,13 +28,18 @@ from passlens.tuning.plan import Plan, plan
 _serials = itertools.count()
 
 
-class TuningContext(Struct, frozen=True):
-    """What all problems of one compile share."""
+class BuildContext(Struct, frozen=True):
+    """What a build needs of its compile."""
 
     target: Target
     options: Options
     caches: Caches
     recorder: Recorder
+
+
+class TuningContext(BuildContext, frozen=True):
+    """What all problems of one compile share."""
+
     weight_bytes: int
     build_limit: BuildLimit
     layouts: WeightLayouts | None = None  # set if this compile is one of a model's several sizes

@@ -22,8 +22,10 @@ from passlens.runtime.loader import Loader
 from passlens.tuning import candidate_builds, runners_up, winners
 from passlens.tuning.bench import Bench
 from passlens.tuning.builder_pool import BuilderPool
+from passlens.tuning.candidate_builds import Build, build_cost
 from passlens.tuning.candidate_timer import CandidateTimer
 from passlens.tuning.candidates import Candidates, TuningContext
+from passlens.tuning.head_start import HeadStart
 from passlens.tuning.plan import check_pins, pinned_config
 from passlens.tuning.quick_tune_lists import read_list
 from passlens.tuning.search import Search
@@ -42,7 +44,12 @@ class Tuner:
     """
 
     def __init__(
-        self, problems: Sequence[KernelProblem], context: TuningContext, builders: BuilderPool, bench: Bench | None
+        self,
+        problems: Sequence[KernelProblem],
+        context: TuningContext,
+        builders: BuilderPool,
+        bench: Bench | None,
+        head_start: HeadStart | None = None,
     ) -> None:
         check_pins([problem.id for problem in problems], context.options)
         for problem in problems:  # a bad pin is refused before any work is done or reported
@@ -50,6 +57,7 @@ class Tuner:
         if context.options.tune_list:  # so is a bad list, though eager mode, a pin or a cache would not read it
             read_list(context.options.tune_list, context.target.arch)
         self._context, self._recorder, self._builders, self._bench = context, context.recorder, builders, bench
+        self._head_start = head_start
         self._times_while_building = not back_end_of(context.target.arch).shares_host_cores
         self._problems = [Candidates(problem, context) for problem in problems]
         self._undecided = self._problems  # problems whose winner is not in the tuning cache
@@ -78,7 +86,9 @@ class Tuner:
         if self._bench and self._undecided:
             self._device_thread.submit(self._bench.start)
         for candidates in self._problems:
-            if not candidate_builds.take_from_cache(candidates):
+            # A build with a head start may have just filled the cache, and must not count as a hit.
+            is_started = self._head_start and self._head_start.has(candidates.problem)
+            if not (is_started or candidate_builds.take_from_cache(candidates)):
                 self._builders.start()
 
     def build(
@@ -92,8 +102,15 @@ class Tuner:
         jobs: dict[Candidates, list[Future[None]]] = {}
         total, counter = 0, itertools.count(1)
 
-        def build_one(candidates: Candidates, config: str, generated: candidate_builds.Build | None = None) -> None:
-            (generated or candidate_builds.Build(candidates, config)).run(self._builders)
+        def build_one(
+            candidates: Candidates, config: str, build: Build | None = None, started: Future[None] | None = None
+        ) -> None:
+            build = build or Build(candidates.problem, config, self._context)
+            if started:
+                started.result()
+            else:
+                build.compile(self._builders)
+            build.record(candidates)
             self._recorder.progress(f"building {candidates.problem.name}", next(counter), total)
 
         # With one build for each problem and builders to spare, the compile waits for the longest build alone.
@@ -101,9 +118,10 @@ class Tuner:
 
         def dispatch(candidates: Candidates, first: str, *others: str) -> list[Future[None]]:
             # Generate the source here. Under the GIL, another thread would barely run until all problems were ranked.
-            generated = candidate_builds.Build(candidates, first)
-            futures = [threads.submit(build_one, candidates, first, generated)]
-            if shares_builds and generated.side_steps:
+            taken = self._head_start.take(candidates.problem, first) if self._head_start else None
+            generated, started = taken or (Build(candidates.problem, first, self._context), None)
+            futures = [threads.submit(build_one, candidates, first, generated, started)]
+            if shares_builds and generated.side_steps and not started:
                 futures.append(threads.submit(generated.run_side_steps, self._builders))
             return futures + [threads.submit(build_one, candidates, config) for config in others]
 
@@ -111,7 +129,7 @@ class Tuner:
         try:
             # The longest builds go first, so that no builder is still on one when the others have finished.
             with _quick_gil_switches():
-                for candidates in sorted(self._problems, key=candidate_builds.build_cost, reverse=True):
+                for candidates in sorted(self._problems, key=lambda x: build_cost(x.problem), reverse=True):
                     wanted = [x for x in candidates.unbuilt() if not first_only or x == candidates.plan.configs[0]]
                     total += len(wanted)
                     jobs[candidates] = dispatch(candidates, *wanted) if wanted else []
