@@ -13,7 +13,7 @@ from passlens.profile.analysis.counters import kernel_counters
 from passlens.profile.analysis.kernels import kernel_sum_us, launches_by_provider
 from passlens.profile.analysis.layers import Layer, layer_tree
 from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
-from passlens.profile.analysis.prompt import prompt_of
+from passlens.profile.analysis.prompt import prompt_of, tokens_per_s_with_copies
 from passlens.profile.analysis.traced_replay import traced_replay
 from passlens.profile.diff import changes
 from passlens.profile.diff.comparison import Comparison
@@ -117,7 +117,8 @@ def _generation(run: Run) -> dict[str, Any] | None:
         "first_token_ms": _milliseconds(generation.prompt_latency)["median"],
         "tokens_per_s": deployment.throughput(run),
         "first_token_with_copies_ms": _milliseconds(generation.prompt_with_copies)["median"],
-        **_fields(generation, "tokens_per_s_with_copies capacity batch prompt_tokens new_tokens position cache_bytes"),
+        "tokens_per_s_with_copies": tokens_per_s_with_copies(run),
+        **_fields(generation, "capacity batch prompt_tokens new_tokens position cache_bytes"),
         "steps": [{"position": step.position, "latency_ms": _milliseconds(step.latency)} for step in generation.steps],
         "prompt": prompt and {"kernels": _kernels(prompt), "layers": _layers(prompt)},
     }

@@ -49,5 +49,11 @@ def inference_noun(run: Run) -> str:
     return "prompt" if isinstance(run, PromptRun) else "step" if run.options.get("kv_cache") else "inference"
 
 
+def tokens_per_s_with_copies(run: Run) -> float | None:
+    """Returns the tokens a second of a loop in Python, which has each step's outputs copied to the host."""
+    step_us = run.latency_with_copies.median if run.latency_with_copies else None
+    return run.generation.batch * 1e6 / step_us if run.generation and step_us else None
+
+
 def first_token_us(run: Run) -> float | None:
     return run.generation.first_token_us if run.generation else None

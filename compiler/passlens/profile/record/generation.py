@@ -41,9 +41,7 @@ class Generation:
     prompt_work: dict[str, ProblemWork] = field(default_factory=dict)  # by problem id
     prompt_latency: Timing | None = None
     steps: list[StepTime] = field(default_factory=list)  # by rising position
-    # These are on the host's clock, for `sequence.run` from and to host arrays.
-    prompt_with_copies: Timing | None = None
-    steps_with_copies_us: float | None = None  # all the new tokens' steps together
+    prompt_with_copies: Timing | None = None  # from and to host arrays, on the host's clock
 
     @property
     def tokens(self) -> dict[str, int]:
@@ -58,7 +56,3 @@ class Generation:
     @property
     def first_token_us(self) -> float | None:
         return self.prompt_latency.median if self.prompt_latency else None
-
-    @property
-    def tokens_per_s_with_copies(self) -> float | None:
-        return self.batch * self.new_tokens * 1e6 / self.steps_with_copies_us if self.steps_with_copies_us else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passlens.profile.analysis.deployment import throughput
+from passlens.profile.analysis.prompt import tokens_per_s_with_copies
 from passlens.profile.record import Generation, Run
 from passlens.profile.text import facts, units
 
@@ -26,7 +27,7 @@ def generation_facts(run: Run) -> facts.Facts:
         found.append(("First token", text + _with_copies(units.microseconds(copied.median) if copied else None)))
     if rate := throughput(run):
         text = units.significant(rate) + (f" over a batch of {generation.batch:,}" if generation.batch > 1 else "")
-        looped = generation.tokens_per_s_with_copies
+        looped = tokens_per_s_with_copies(run)
         found.append(("Tokens a second", text + _with_copies(units.significant(looped) if looped else None)))
     cache = f"{units.size(generation.cache_bytes)} for {units.counted(generation.capacity, 'token')}"
     return [*found, ("KV cache", cache + (f" in each of {generation.batch:,} texts" if generation.batch > 1 else ""))]
