@@ -2,7 +2,7 @@
 
     python benchmarks/amd_assembly.py [SUITE | NAME:BATCH | FILE.onnx]... [--arch gfx942 ...] [--precision fp16]
 
-It needs no GPU, and times nothing. The suites are those of compare_gpu.py. It fails if a pick does not build, spills
+It needs no GPU, and times nothing. The suites are those of suites.py. It fails if a pick does not build, spills
 inside its main loop (or anywhere, if it has no loop), or issues more matrix instructions than its tile needs.
 """
 
@@ -14,13 +14,13 @@ import math
 import multiprocessing
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare_gpu import SUITES
 from profiled import export, print_table
+from suites import models_of
 
 from passlens.architecture import AMD_GPUS
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions
@@ -119,14 +119,13 @@ def _row(arch: str, picks: Sequence[Pick]) -> list[str]:
     return [arch, *map(str, counts), f"{statistics.median(ratios):.1f}" if ratios else ""]
 
 
-def files_of(wanted: Iterable[str], folder: Path) -> list[Path]:
-    names = [name for each in wanted for name in SUITES.get(each, each).split()]
-    return [Path(name) if name.endswith(".onnx") else export([name], folder)[0] for name in names]
+def files_of(wanted: list[str], folder: Path) -> list[Path]:
+    return [Path(name) if name.endswith(".onnx") else export([name], folder)[0] for name in models_of(wanted)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=list(SUITES))
+    parser.add_argument("models", nargs="*", default=["fitted", "others", "families", "relatives"])
     parser.add_argument("--arch", nargs="+", choices=AMD_GPUS, default=list(AMD_GPUS))
     parser.add_argument("--precision", choices=list(Precision), default="fp16")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the exported models")

@@ -36,7 +36,7 @@ def interpret_as(monkeypatch):
 @pytest.mark.parametrize(
     ("arch", "precision"), [("gfx942", "fp16"), ("gfx1201", "native"), ("gfx1100", "fp16"), ("gfx90a", "tf32")]
 )
-@pytest.mark.parametrize("name", ["gemm", "strided_dilated_grouped_conv"])
+@pytest.mark.parametrize("name", ["gemm", "strided_dilated_grouped_conv", "attention_with_rows_masked_whole"])
 def test_the_eager_picks_are_right(name, arch, precision, interpret_as):
     interpret_as(arch)
     check(CASES[name], "interpreter", precision=precision)

@@ -32,6 +32,7 @@ from passlens_app.presentation.kernels import (
 from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
 from passlens_app.presentation.machine_code import MACHINE_CODE, MACHINE_CODE_TITLE, winners_and_eager_picks
 from passlens_app.presentation.meanings import field_listing
+from passlens_app.presentation.memory import peak_memory
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.segments import HOST_NODES, SEGMENTS, host_nodes, segment_rows, segment_times
 from passlens_app.presentation.sizes import SIZE_COLUMNS, SIZES_TITLE, size_figure
@@ -184,6 +185,7 @@ def run_figures(
         "builds": [passes.build_by_problem(run), passes.build_by_stage(run)],
         "timeline": [timeline(run)],
         "inference": [inference_timeline(run)],
+        "memory": [peak_memory(run)],
         "stages": [passes.stage_shares(run)],
         "candidates": [ranked],
         "tuning": [tuning_gains(run)],

@@ -19,6 +19,7 @@ from passlens.kernels.naming import anchor_origins
 from passlens.kernels.problems import KernelProblem, find_problems
 from passlens.linking import weights
 from passlens.linking.linker import LinkedProgramWithGraph, Linker
+from passlens.linking.peak import live_at_peak
 from passlens.linking.shared_weights import SharedWeights
 from passlens.options import Mode, Options
 from passlens.passes import manager, pipeline
@@ -169,8 +170,11 @@ def _tune(tuner: Tuner, options: Options, services: Services, device_setup: Devi
 def _launches(linked: LinkedProgramWithGraph, problems: Sequence[KernelProblem]) -> list[Launch]:
     """Returns the profile's record of each launch, in order."""
     problem_ids = {node: problem.id for problem in problems for node in problem.nodes}
-    return [
+    launches = [
         Launch(linked.steps[number].binary.name, problem_ids[x], list(x.origin or ()), anchors=anchor_origins(x))
         for x, numbers in linked.step_numbers.items()
         for number in numbers
     ]
+    for number, live in live_at_peak(linked).items():
+        launches[number].live = live
+    return launches

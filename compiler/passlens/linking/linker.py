@@ -21,6 +21,7 @@ class LinkedProgramWithGraph(LinkedProgram, frozen=True, eq=False):
     graph: Graph
     offsets: Mapping[Hashable, int]  # where each of the graph's tensors lies in the arena
     step_numbers: Mapping[Node, range]  # the launches of each fused node
+    lifetimes: Sequence[Lifetime]  # in positions of the graph
 
 
 class Linker:
@@ -38,7 +39,7 @@ class Linker:
         graph, caches = self._graph, self._caches
         kernels = {node: executables[node] for node in graph.nodes if node in executables}
         zero_fills = shared_zero_fills(graph, kernels)
-        offsets, arena_bytes = self._plan(kernels, zero_fills)
+        offsets, arena_bytes, lifetimes = self._plan(kernels, zero_fills)
         # An empty output has no place in the arena.
         ports = {node: Port(node.type, offsets.get(node, 0)) for node in (*graph.inputs.values(), *graph.results)}
 
@@ -65,19 +66,25 @@ class Linker:
         outputs = {name: ports[node] for name, node in graph.outputs.items() if node not in caches}
         cache_bytes = max((cache.all_bytes for cache in caches.values()), default=0)
         return LinkedProgramWithGraph(
-            self._arch, inputs, outputs, arena_bytes, tuple(steps), cache_bytes, graph, offsets, step_numbers
+            self._arch, inputs, outputs, arena_bytes, tuple(steps), cache_bytes, graph, offsets, step_numbers, lifetimes
         )
 
     def _plan(
         self, kernels: Mapping[Node, Executable], zero_fills: Sequence[SharedZeroFill]
-    ) -> tuple[dict[Hashable, int], int]:
-        lifetimes = {lifetime.key: lifetime for lifetime in self._lifetimes(kernels)}
+    ) -> tuple[dict[Hashable, int], int, list[Lifetime]]:
+        """Returns each buffer's offset, the arena's size, and the time for which each buffer holds its place."""
+        own = {lifetime.key: lifetime for lifetime in self._lifetimes(kernels)}
+        lifetimes = dict(own)
         for zero_fill in zero_fills:
             lifetimes[zero_fill] = zero_fill.lifetime(map(lifetimes.pop, zero_fill.offsets))
         offsets, arena_bytes = plan_memory(list(lifetimes.values()))
         for zero_fill in zero_fills:
             offsets |= {buffer: offsets[zero_fill] + within for buffer, within in zero_fill.offsets.items()}
-        return offsets, arena_bytes
+            shared = lifetimes[zero_fill]
+            own |= {
+                buffer: Lifetime(buffer, own[buffer].bytes, shared.first, shared.last) for buffer in zero_fill.offsets
+            }
+        return offsets, arena_bytes, list(own.values())
 
     def _lifetimes(self, kernels: Mapping[Node, Executable]) -> list[Lifetime]:
         graph, end = self._graph, len(self._graph.nodes)

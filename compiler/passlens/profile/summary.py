@@ -12,6 +12,7 @@ from passlens.profile.analysis.bounds import KernelBound, kernel_bounds
 from passlens.profile.analysis.counters import kernel_counters
 from passlens.profile.analysis.kernels import kernel_sum_us, launches_by_provider
 from passlens.profile.analysis.layers import Layer, layer_tree
+from passlens.profile.analysis.memory import memory_peak
 from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
 from passlens.profile.analysis.prompt import prompt_of, tokens_per_s_with_copies
 from passlens.profile.analysis.traced_replay import traced_replay
@@ -100,6 +101,7 @@ def _run(run: Run, runs: list[Run], limits: deployment.Limits) -> dict[str, Any]
         "batch": deployment.batch_size(run),
         "throughput": deployment.throughput(run),
         "device_memory_bytes": run.device_bytes,
+        "memory_peak": _memory_peak(run),
         "reference_latency_ms": _milliseconds(run.reference_latency),
         "verification": _fields(run.verification, "status reference message error outputs divergence empty steps"),
     }
@@ -122,6 +124,20 @@ def _generation(run: Run) -> dict[str, Any] | None:
         "steps": [{"position": step.position, "latency_ms": _milliseconds(step.latency)} for step in generation.steps],
         "prompt": prompt and {"kernels": _kernels(prompt), "layers": _layers(prompt)},
     }
+
+
+def _memory_peak(run: Run) -> dict[str, Any] | None:
+    if (peak := memory_peak(run)) is None:
+        return None
+    tensors = [
+        {
+            **_fields(each.tensor, "role bytes type name"),
+            "layer": each.writer and each.writer.full_name,
+            "last_reader": each.last_reader and each.last_reader.full_name,
+        }
+        for each in peak.tensors
+    ]
+    return {**_fields(peak, "bytes launch"), "layer": peak.layer and peak.layer.full_name, "tensors": tensors}
 
 
 def _size(result: SizeResult) -> dict[str, Any]:

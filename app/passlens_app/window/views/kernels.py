@@ -28,6 +28,8 @@ from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
 
 _ALL_COLUMNS_WIDTH = 1000
+# The view's least width for each of these columns. The details pane, which narrows the view, has them all.
+_CANDIDATE_WIDTHS = {"Waves": 1300, "Loop": 1200, **dict.fromkeys(["Limited by", "Last wave", "Shared"], 1000)}
 
 
 class ExplainedTable(QWidget):
@@ -169,6 +171,7 @@ class KernelsView(BaseView):
 
     def resizeEvent(self, event: object) -> None:
         self.table.hide_columns(["Layers"] if self.width() < _ALL_COLUMNS_WIDTH else [])
+        self.configs.hide_columns([title for title, width in _CANDIDATE_WIDTHS.items() if self.width() < width])
 
     def show_selection(self, run: Run) -> None:
         """Shows the selected kernel's candidates, or the costliest kernel's if none is selected."""

@@ -1,4 +1,4 @@
-"""The Layers view, which shows the cost of each layer as a tree, a graph and a timeline."""
+"""The Layers view, which shows the cost of each layer as a tree, a graph and a timeline, and the peak of memory."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from passlens.system.gc_pause import no_collections
 from passlens_app.presentation import inference, layer_graph
 from passlens_app.presentation.layer_rows import LAYERS, layer_rows, layers_summary
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.memory import peak_memory
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.views.phase_list import PhaseList
 from passlens_app.window.widgets.charts import Chart
+from passlens_app.window.widgets.gallery import Gallery
 from passlens_app.window.widgets.graph import GraphChart
 from passlens_app.window.widgets.table import Table
 
@@ -29,14 +31,15 @@ class LayersView(BaseView):
         super().__init__(document)
         self.tree, self._flat = Table(LAYERS, _FILTER_HINT, tree=True), Table(LAYERS, _FILTER_HINT)
         self.table = self.tree  # a model without modules may be a list too long for a tree
-        self.graph, self.timeline = GraphChart(), Chart()
+        self.graph, self.timeline, self.memory = GraphChart(), Chart(), Chart()
+        self.pictures = Gallery({"Graph": self.graph, "Memory": self.memory})
         self.group_blocks, self.colouring = QCheckBox("Group repeated blocks"), QComboBox()
         self.phase = PhaseList(document)
         self._layers: Layers | None = None
         self._lay_out()
         self.group_blocks.toggled.connect(self.refresh)
         self.colouring.activated.connect(self.refresh)
-        for source in (self.tree, self._flat, self.graph, self.timeline):
+        for source in (self.tree, self._flat, self.graph, self.timeline, self.memory):
             source.picked.connect(self._select)
         for table in (self.tree, self._flat):
             table.filter.textChanged.connect(self.graph.find_text)
@@ -55,6 +58,7 @@ class LayersView(BaseView):
         if self.document.layers is None:
             return False
         self.timeline.hide()
+        self.pictures.show_tab(self.memory, False)
         self._show_layers()
         self.show_selection(None)
         return True
@@ -63,6 +67,8 @@ class LayersView(BaseView):
         self._show_layers()
         self.timeline.show_figure(inference.inference_timeline(self.document.phase_of(run)))
         self.timeline.setVisible(not self.timeline.figure.notice)
+        self.memory.show_figure(peak_memory(self.document.phase_of(run)))
+        self.pictures.show_tab(self.memory, not self.memory.figure.notice)
 
     def show_selection(self, run: Run | None) -> None:
         if (layers := self._layers) is None:
@@ -72,6 +78,7 @@ class LayersView(BaseView):
         marked = layers.stands_for(layer) if layer else layers.tree.owners_of_problem(selection.problem)
         self.graph.mark(marked, reveal=layer is not None)
         self.timeline.show_key(*inference.highlighted_keys(layers, selection))
+        self.memory.show_key(*(Selection(layer=each.path) for owner in marked for each in (owner, *owner.walk())))
         listed = layer or next(iter(marked), None)
         paths = layers.rows_down_to(listed, self.group_blocks.isChecked()) if listed else []
         self.table.reveal([Selection(layer=path) for path in paths])
@@ -101,7 +108,7 @@ class LayersView(BaseView):
         self._tables = QStackedWidget()
         self._tables.addWidget(self.tree)
         self._tables.addWidget(self._flat)
-        top = split(Qt.Orientation.Horizontal, self._tables, self.graph)
+        top = split(Qt.Orientation.Horizontal, self._tables, self.pictures)
         top.setSizes([9_500, 10_500])
         self._tables.installEventFilter(self)
         self.arrange(top, self.timeline, 0.72)

@@ -10,7 +10,7 @@ import math
 from msgspec import Struct
 
 from passlens.codegen.emitter import Code
-from passlens.codegen.triton import tma
+from passlens.codegen.triton import float32_parts, tma
 from passlens.codegen.triton.biases import add_bias_after_dot, load_biases
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.language import TritonEmitter, type_name
@@ -21,6 +21,7 @@ from passlens.kernels.attention_masks import WindowMask, logit_scale, with_windo
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, SoftmaxQdq
 from passlens.kernels.masked_score_bound import ScoreBound
+from passlens.kernels.spaces.amd.compute_unit import bf16_parts
 from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_tile
 from passlens.kernels.spaces.gpu.dependent_launch import Release
 
@@ -88,6 +89,7 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
     out.tile(core.query, config.queries, 0, block)
     out.tile(core.depth, depth, 1, ZERO, "depth_q")
     write_operand(out, "q", core.q, core, (core.query, core.depth), core.depth)
+    float32_parts.cut(out, "q", bf16_parts(core.operands, out.arch))
     out.tile(core.depth, depth, 0, ZERO, "depth_k")
     out.tile(core.width, width, 1, ZERO)
     out.line(
@@ -255,7 +257,7 @@ def _scale_row_max(out: TritonEmitter, core: Attention, score: int) -> None:
 def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     """Writes one step of the online softmax: adds a tile of keys to the sums, rescaled where a row's maximum grows."""
     name, k, v, weights, masked = (keys.prefix + each for each in ("key", "k", "v", "weights", "scores"))
-    precision = out.input_precision(core.operands)
+    precision, cuts = out.input_precision(core.operands), bf16_parts(core.operands, out.arch)
     out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
     write_operand(out, v, core.v, core, (core.key, core.width), core.key, keys.by_tma)
     along_rows = out.tile_ranges[core.key]
@@ -268,7 +270,11 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     out.resume(core.key, along_columns)
     logits = out.fresh("logits")
     load_biases(out, core, keys.score, along_rows, keys.by_tma)
-    out.line(f"{logits} = tl.dot(q, {k}{precision})")
+    if cuts:
+        float32_parts.cut(out, k, cuts)
+        float32_parts.dot(out, logits, "q", k, f"tl.zeros((q.shape[0], {keys.size}), tl.float32)", cuts)
+    else:
+        out.line(f"{logits} = tl.dot(q, {k}{precision})")
     out.give(core.logit, logits, "query", name)
     add_bias_after_dot(out, core, keys.score)
 
@@ -302,9 +308,14 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
         f"{weights} = tl.exp2({exponent})",
         f"rescale = tl.exp2((top - shift) * {rate})[:, None]",
         f"total = total * rescale + tl.sum({summed}, 1, keep_dims=True)",
-        f"result = tl.dot({rounded_weights}, {v}, result * rescale{precision})",
-        "top = new_top",
     )
+    if cuts:
+        for operand in weights, v:
+            float32_parts.cut(out, operand, cuts)
+        float32_parts.dot(out, "result", weights, v, "result * rescale", cuts)
+    else:
+        out.line(f"result = tl.dot({rounded_weights}, {v}, result * rescale{precision})")
+    out.line("top = new_top")
 
 
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:

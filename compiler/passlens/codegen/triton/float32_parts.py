@@ -36,6 +36,13 @@ def multiply(out: TritonEmitter, accumulator: str, a: str, b: str, count: int) -
             out.line(f"{total} = tl.dot({a}_part{of_a}, {b}_part{order - of_a}, {total})")
 
 
+def dot(out: TritonEmitter, name: str, a: str, b: str, start: str, count: int) -> None:
+    """Writes `name = a @ b + start`, for tiles that have been cut."""
+    out.line(f"{name} = {start}", f"{name}_rest = tl.zeros_like({name})")
+    multiply(out, name, a, b, count)
+    add_rest(out, name)
+
+
 def add_rest(out: TritonEmitter, accumulator: str) -> None:
     """Adds the smaller products. An infinite operand spoils them, but the first parts' product is then the result."""
     rest = f"{accumulator}_rest"

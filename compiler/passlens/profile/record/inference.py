@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from passlens.profile.record.counters import Counters
 from passlens.profile.record.figures import Amount, Count
+from passlens.profile.record.memory import LiveTensor
 
 TIMESTAMPS = "device timestamps"  # the entry of `Run.unknown` that says why a run on NVIDIA has none
 
@@ -26,6 +27,7 @@ class Launch:
     start_us: Amount | None = None
     end_us: Amount | None = None
     counters: Counters | None = None
+    live: list[LiveTensor] | None = None  # only for the launch at which a segment needs the most memory
 
 
 class Engine(StrEnum):
