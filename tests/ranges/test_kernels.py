@@ -144,3 +144,17 @@ def test_a_kernel_that_skips_padding_gets_smaller_tiles_so_that_short_inputs_fil
         config = MatmulConfig.parse(plan(problem, find_target(target).arch, Options(mode="eager")).heuristic)
         areas.append(config.m * config.n)
     assert areas[0] < areas[1]
+
+
+def test_a_gpus_capacities_are_built_side_by_side_and_recorded_as_cold(tmp_path):
+    m = RangedModel()
+    proto = m.proto(m.Tanh(m.tensor("n", 8)))
+    cold, warm = (
+        passlens.compile(proto, "cuda:sm_90", "eager", dim_params={"n": "1..64"}, cache=tmp_path).profile.runs[0]
+        for _ in range(2)
+    )
+    assert (cold.cache, warm.cache) == ("cold", "warm")
+    assert [[each.outcome for each in problem.candidates] for problem in cold.problems] == [["unmeasured"]] * 3
+    assert len([span for span in cold.spans if span.problem]) == 3  # each kernel is built once
+    waits = [span.start for span in cold.spans if span.name == "compile_kernels"]
+    assert len([span for span in cold.spans if span.name == "fuse_pointwise" and span.start < min(waits)]) == 3

@@ -10,11 +10,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from passlens.driver import steps
+from passlens.driver.footprint import check_memory
 from passlens.frontend.model_file import ModelFile
 from passlens.frontend.ranges.capacities import PaddedModel
 from passlens.frontend.ranges.plan import RangePlan
+from passlens.kernels.problems import find_problems
 from passlens.linking.shared_weights import SharedWeights
-from passlens.options import Options
+from passlens.options import Mode, Options
+from passlens.platforms import back_end_of
 from passlens.profile.events import ProblemFound, RunUpdated
 from passlens.profile.record import CAPACITY_LANE, Stage
 from passlens.profile.recorder import Recorder
@@ -25,6 +28,8 @@ from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram, bind
 from passlens.runtime.ranges import Capacity, Shapes
 from passlens.runtime.targets import Target
+from passlens.tuning.candidates import BuildContext
+from passlens.tuning.head_start import HeadStart
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import check_pins
 
@@ -63,11 +68,34 @@ def build_capacities(
     capacities could otherwise share.
     """
     services = replace(services, layouts=services.layouts or WeightLayouts(), shared=steps.Shared(SharedWeights()))
-    for each in padded:
+
+    def span(each: PaddedModel) -> contextlib.AbstractContextManager[object]:
         largest = sizes_text(each.capacity.largest)
-        with recorder.span(f"capacity {largest}", Stage.BACK_END, CAPACITY_LANE):
-            program = steps.build_part(each.graph, target, options, services, recorder, share / len(padded))
-        yield each.capacity, program
+        return recorder.span(f"capacity {largest}", Stage.BACK_END, CAPACITY_LANE)
+
+    with contextlib.closing(HeadStart(services.builders)) as head_start:
+        services, fused = replace(services, head_start=head_start), {}
+        for number, each in enumerate(padded if _builds_side_by_side(target, options, services) else ()):
+            with span(each):
+                fused[number] = graph = steps.optimise(each.graph, target, options, recorder)
+                with recorder.span("lower", Stage.BACK_END):
+                    check_memory(graph, target)
+                    head_start.start(find_problems(graph), BuildContext(target, options, services.caches, recorder))
+        for number, each in enumerate(padded):
+            with span(each):
+                graph = fused.pop(number, None) or steps.optimise(each.graph, target, options, recorder)
+                program = steps.build_part(graph, target, options, services, recorder, share / len(padded))
+            yield each.capacity, program
+
+
+def _builds_side_by_side(target: Target, options: Options, services: steps.Services) -> bool:
+    """Returns whether the kernels of all capacities are built at once.
+
+    Other modes keep the builders busy anyway, and a warm cache needs none. Where weights are packed, a capacity's
+    configs depend on the winners of the one before.
+    """
+    packs_weights = back_end_of(target.arch).packs_weights
+    return options.mode is Mode.EAGER and not packs_weights and not services.caches.expects_hits
 
 
 def padded_program(

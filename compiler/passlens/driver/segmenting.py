@@ -175,6 +175,7 @@ class Segmenter:
             program, records = self._segmented(model, padding, inputs, share)
             return program, [record.within(part.record) for record in records]
         with self._span(part):
+            graph = steps.optimise(graph, self._target, self._options, recorder)
             program = steps.build_part(graph, *self._setting, share)
         self._arena_bytes += recorder.run.arena_bytes or 0
         self._weight_bytes += recorder.run.weight_bytes or 0

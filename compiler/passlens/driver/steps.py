@@ -37,6 +37,7 @@ from passlens.tuning.build_limit import BuildLimit
 from passlens.tuning.builder_pool import BuilderPool
 from passlens.tuning.caches import Caches
 from passlens.tuning.candidates import TuningContext
+from passlens.tuning.head_start import HeadStart
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.tuner import Tuner
 
@@ -62,6 +63,7 @@ class Services(Struct, frozen=True):
     while_waiting: Callable[[], None]  # work that was put off until the builders are busy
     reading_model: Reading
     shared: Shared | None = None
+    head_start: HeadStart | None = None
 
 
 def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder) -> Graph:
@@ -82,8 +84,7 @@ def for_other_shapes(options: Options, shapes: Mapping[str, Shape]) -> Options:
 def build_part(
     graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder, share: float
 ) -> CompiledProgram:
-    """Compiles one of a model's graphs, with its share of the tuning budget and without the others' pins."""
-    graph = optimise(graph, target, options, recorder)
+    """Builds one of a model's fused graphs, with its share of the tuning budget and without the others' pins."""
     known = {*Anchor, *(problem.id for problem in find_problems(graph))} if options.pins else set()
     options = dataclasses.replace(
         options,
@@ -106,7 +107,7 @@ def build_program(
         build_limit = BuildLimit(problems, target.arch, options)
         context = TuningContext(target, options, services.caches, recorder, weight_bytes, build_limit, services.layouts)
         shared = services.shared
-        tuner = Tuner(problems, context, services.builders, services.bench)
+        tuner = Tuner(problems, context, services.builders, services.bench, services.head_start)
         linker = Linker(graph, target.arch, shared.weights if shared else None)
         device_setup = DeviceSetup(
             services.open_device, linker.weights, services.threads, services.bench, shared.loader if shared else None
