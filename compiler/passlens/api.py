@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.driver.compile import compile_model
 from passlens.errors import InputError
+from passlens.measure.keep_float32 import with_kept_nodes
 from passlens.options import Options
 from passlens.profile.events import RunEnded
 from passlens.profile.record import RunState
@@ -55,7 +56,7 @@ def compile(
         torch_python: The Python that exports a PyTorch model to ONNX. By default one that has PyTorch is found.
         **more: Further options: `cache`, `tuning_budget`, `tune_list`, `tune_list_length`, `pins`, `skip_passes`,
             `add_passes`, `jobs`, `threads`, `opt_level`, `deterministic`, `exhaustive`, `data_bound`, `kv_cache`,
-            `until` and `fallback`. `passlens profile --help` describes their flags.
+            `keep_float32`, `until` and `fallback`. `passlens profile --help` describes their flags.
 
     Raises:
         passlens.Error: The model, an option or the machine is at fault. The message gives the cause and the remedy.
@@ -68,6 +69,7 @@ def compile(
         if source := TorchSource.of(model):
             model = _exported(source, torch_python)
         recorder = Recorder(options)
+        options = with_kept_nodes(model, options, recorder, example)
         program = compile_model(model, options, recorder, example=example)
     recorder.emit(RunEnded(RunState.FINISHED))
     if (ranges := recorder.run.ranges) and (warning := range_warning(ranges)):

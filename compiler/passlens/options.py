@@ -19,6 +19,7 @@ from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Group, Swept, flags_of, option
 
 SECONDS = kinds.Number("a number of seconds", unit="s")
+AUTO = "auto"  # the value of `keep_float32` that asks for a search
 _WORKERS = kinds.Whole(1, 4096)
 
 
@@ -270,6 +271,22 @@ class Options(Declared):
         metavar="TOKENS",
         help="Keep a decoder's KV cache on the device, with room for this many tokens, and generate.",
     )
+    keep_float32: Sequence[str] = option(
+        "--keep-float32",
+        kinds.Many(kinds.Text()),
+        (),
+        title="Keep in float32",
+        group=Group.TARGET,
+        metavar="LAYER",
+        help="Keep a layer, a node, or those that match a pattern such as '*/mlp/*' out of the lower precision. "
+        "auto finds a few that bring the error within its limit.",
+        of_one_model=True,
+    )
+    float32_nodes: Sequence[str] = ()  # the nodes that `keep_float32` came to; a compile reads only these
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "float32_nodes", tuple(self.float32_nodes))
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:

@@ -20,6 +20,7 @@ from passlens.options import Options
 from passlens.profile.advice.commands import command_of
 from passlens.profile.record import Attempt, Compiler, Run, usual_capabilities
 from passlens.profile.record.counters import NO_COUNTERS
+from passlens.profile.record.precision import NO_LAYER_ERRORS
 from passlens.profile.recorder import new_run
 from passlens.pytorch.options import TorchOptions
 from passlens.pytorch.source import TorchSource
@@ -125,6 +126,8 @@ class Job(Declared):
             run.capabilities = usual_capabilities(run.compiler.name)
             if self.checks.counters:
                 run.warnings.append(f"{NO_COUNTERS} Only Passlens's own kernels can have them.")
+            if self.checks.layer_errors:
+                run.warnings.append(f"{NO_LAYER_ERRORS} Only Passlens's own kernels can be replayed.")
         return run
 
     def command(self) -> str:

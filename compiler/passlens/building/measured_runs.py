@@ -57,7 +57,9 @@ def pinned_options(run: Run, requested: Options) -> Options:
     pins = {problem.id: problem.winner.config for problem in run.problems if problem.winner}
     own = {name: getattr(requested, name) for name in _MACHINE_OPTIONS}
     settled: dict[str, Any] = {"target": run.target, "pins": pins, "tuning_budget": None, "tune_list": None}
-    return Options.from_keywords(known | own | settled | {"input_dims": run.shapes or known.get("input_dims")})
+    settled |= {"input_dims": run.shapes or known.get("input_dims"), "keep_float32": ()}
+    options = Options.from_keywords(known | own | settled)
+    return dataclasses.replace(options, float32_nodes=run.kept_float32.nodes if run.kept_float32 else ())
 
 
 def source_hashes(run: Run) -> Mapping[str, str | None]:

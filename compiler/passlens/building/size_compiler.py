@@ -11,6 +11,7 @@ from passlens.driver.compile import EarlierCompiles, compile_model
 from passlens.errors import OptionError, ProfileError
 from passlens.frontend.read_once_path import ReadOncePath
 from passlens.ir.types import Array
+from passlens.measure.keep_float32 import with_kept_nodes
 from passlens.options import Options
 from passlens.profile.analysis.segments import follows_data
 from passlens.profile.events import Event, Progress, RunEnded, RunUpdated
@@ -40,7 +41,8 @@ class SizeCompiler:
         earlier, sizes = EarlierCompiles(layouts=WeightLayouts()), []
         for options in sorted(requested, key=_volume, reverse=True):
             recorder = Recorder(options, self._listener(options))
-            with self._model.reading(), self._compile(options, recorder, earlier) as program:
+            settled = with_kept_nodes(self._model, options, recorder, self._inputs, tolerance)
+            with self._model.reading(), self._compile(settled, recorder, earlier) as program:
                 if recorder.run.hardware and recorder.run.hardware.device:
                     recorder.progress("verifying")
                     recorder.emit(

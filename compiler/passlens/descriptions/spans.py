@@ -8,6 +8,7 @@ from passlens.descriptions.passes import PASSES
 
 # In both tables of spans, `*` stands for the part of a name that varies.
 COMPILE_SPANS = {
+    "choose_float32_layers": "Finds the layers that --keep-float32 names, or searches for them.",
     "start_up": "Imports the compiler and starts the builder processes.",
     "find_device": "Identifies the target's device.",
     "open_device": "Initialises the device.",
@@ -60,6 +61,7 @@ MEASURE_SPANS = {
     "compute_reference": "Computes reference outputs, normally with ONNX Runtime.",
     "compare": "Compares the outputs with the reference.",
     "other_sizes": "Verifies and times several sizes in the ranges.",
+    "measure_layer_errors": "Replays the kernels, and compares each result with the reference.",
     "time_onnx_runtime": "Times ONNX Runtime on the CPU, for comparison.",
     "trace_replay": "Takes the device's timestamps of each launch in a graph replay.",
     "read_counters": "Reads hardware counters with Nsight Compute.",

@@ -58,9 +58,18 @@ class Checks(Declared):
         group=Group.CHECKS,
         help="After the timing, read each kernel's hardware counters with Nsight Compute (NVIDIA only).",
     )
+    layer_errors: bool = option(
+        "--layer-errors",
+        kinds.Switch(),
+        False,
+        title="Errors by layer",
+        group=Group.CHECKS,
+        help="After the timing, measure the error that each layer adds, and its largest value.",
+    )
     time_reference: bool = True  # also measure what a whole sweep shares: the reference's latency, the ceilings
     shared_answers: str | None = None  # a file in which runs leave the reference's outputs for later ones
 
 
 # The flags of the commands that always verify.
-VERIFYING_FLAGS = {name: flag for name, flag in flags_of(Checks).items() if name not in ("compile_only", "counters")}
+_OF_A_PROFILE = ("compile_only", "counters", "layer_errors")
+VERIFYING_FLAGS = {name: flag for name, flag in flags_of(Checks).items() if name not in _OF_A_PROFILE}

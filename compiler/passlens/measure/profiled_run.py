@@ -11,10 +11,12 @@ from passlens.driver.compile import compile_model
 from passlens.frontend.read_once_path import ReadOncePath
 from passlens.measure.checks import Checks
 from passlens.measure.cpu_load import LoadWatch
+from passlens.measure.keep_float32 import with_kept_nodes
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Stage, Verification
 from passlens.profile.record.counters import NO_COUNTERS
+from passlens.profile.record.precision import NO_LAYER_ERRORS
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import find_target
 from passlens.tuning import shared_processes
@@ -42,6 +44,7 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
         options = options.with_shapes_of(given)
     watch = LoadWatch()
     recorder.restart_clock()
+    options = with_kept_nodes(model, options, recorder, given, checks.tolerance)
     with contextlib.closing(compile_model(model, options, recorder, example=given)) as program:
         with recorder.span("stop_builders", Stage.MEASURE, MEASURE_LANE):
             recorder.emit(RunUpdated(compile_disturbance=watch.disturbance()))
@@ -55,11 +58,17 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
         if checks.counters and (target.compile_only or checks.compile_only or not recorder.run.on_nvidia):
             recorder.warn(f"{NO_COUNTERS} They need a model that runs on an NVIDIA GPU.")
         if target.compile_only or checks.compile_only:
+            if checks.layer_errors:
+                recorder.warn(f"{NO_LAYER_ERRORS} They need a model that is run, and this one was only compiled.")
             finish_hashing(program, recorder)
             return
         inputs = assess(model, program, options, checks, given, recorder, target.timed)
         if recorder.run.on_nvidia:
             _look_inside(program, inputs, checks, recorder)
+        if checks.layer_errors:
+            from passlens.measure.layer_errors import record_layer_errors
+
+            record_layer_errors(model, program, options, inputs, recorder)
         if checks.time_reference:
             from passlens.measure.ceilings import record_ceilings
 

@@ -32,6 +32,7 @@ from passlens.profile.record import (
 )
 from passlens.profile.record.frames import Frame
 from passlens.profile.record.model_graph import ModelGraph
+from passlens.profile.record.precision import KeptFloat32, LayerErrors
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -74,6 +75,8 @@ class RunUpdated:
     ranges: RangeInfo | None = None
     by_size: list[SizeResult] | None = None
     generation: Generation | None = None
+    layer_errors: LayerErrors | None = None
+    kept_float32: KeptFloat32 | None = None
     spans: list[Span] | None = None  # replaces all the run's spans
 
 

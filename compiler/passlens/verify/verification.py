@@ -32,13 +32,18 @@ from passlens.verify.verdict import decide
 
 
 def verify_program(
-    source: ModelSource, program: Program, tolerance: float | None, given: Mapping[str, Array]
+    source: ModelSource, program: Program, tolerance: float | None, given: Mapping[str, Array], locate: bool = True
 ) -> tuple[Verification, dict[str, Array]]:
-    """Verifies a program on the given inputs and generates the rest. Returns the verdict and all the inputs."""
+    """Verifies a program on the given inputs and generates the rest. Returns the verdict and all the inputs.
+
+    Without `locate`, a failure on these inputs ends the check, and its first wrong kernel is not searched for.
+    """
     run = program.profile.runs[-1]
     example = make_example(compiled_part(source, run.options.get("until")), program.inputs, given, run.shapes)
     precision = Precision(run.options["precision"])
-    verification = verify_outputs(example, program, first_outputs(program, example), precision, tolerance)
+    verification = verify_outputs(example, program, first_outputs(program, example), precision, tolerance, None, locate)
+    if verification.status is Verdict.FAILED and not locate:
+        return verification, example.inputs
     others = list(verify_sizes(example.source, program, given, precision, tolerance))
     others += verify_sizes_from_data(program, precision, tolerance)
     return sizes.joined(verification, others), example.inputs
@@ -106,14 +111,15 @@ def verify_outputs(
     precision: Precision,
     tolerance: float | None,
     references: References | None = None,
+    locate: bool = True,
 ) -> Verification:
     """Returns the verdict on `outputs`, which `runnable.run` has returned for the example's inputs."""
     error_limit = ErrorLimit(references or References(example), precision, tolerance)
-    runnable, padding = _part_that_ran(runnable, example)
+    runnable, padding = part_that_ran(runnable, example)
 
     def verify_segment(program: Program, answers: References) -> Verification:
         own = answers.example
-        return verify_outputs(own, program, first_outputs(program, own), precision, tolerance, answers)
+        return verify_outputs(own, program, first_outputs(program, own), precision, tolerance, answers, locate)
 
     def replay() -> Replay:
         if isinstance(runnable, SegmentedProgram):
@@ -129,12 +135,12 @@ def verify_outputs(
     # A float16 model is searched even if it has not failed, to show where it overflows or underflows.
     is_suspect = verification.status is Verdict.FAILED or DType.F16 in example.dtypes
     differing = [check.name for check in verification.outputs if not check.passed]
-    if isinstance(runnable, CompiledProgram) and is_suspect and differing:
+    if locate and isinstance(runnable, CompiledProgram) and is_suspect and differing:
         verification.divergence = first_divergence(runnable, differing, error_limit, padding)
     return verification
 
 
-def _part_that_ran(runnable: Runnable, example: Example) -> tuple[Runnable, Padding]:
+def part_that_ran(runnable: Runnable, example: Example) -> tuple[Runnable, Padding]:
     """Returns the part of a program for ranges that runs the example, with its padding. Others are whole."""
     if not isinstance(runnable, RangedProgram):
         return runnable, Padding()

@@ -20,13 +20,13 @@ _SCANNED_ELEMENTS = 1 << 22  # larger constants are not searched for large value
 BOUNDED = (Fn.TANH, Fn.SIGMOID, Fn.ERF, Fn.SIN, Fn.COS)
 
 
-def large_values(graph: Graph) -> set[Node]:
-    """Returns the nodes of an unfused graph that must not be stored in low precision."""
+def large_values(graph: Graph, kept: set[Node]) -> set[Node]:
+    """Returns the nodes of an unfused graph that must not be stored in low precision. The `kept` ones may be large."""
     second_operands = (node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Contraction))
     weights = upstream((x for x in second_operands if not x.inputs or is_quantised_weight(x)), lambda node: node.inputs)
     large: set[Node] = set()
     for node in graph.nodes:
-        if node not in weights and (may_be_large(node, large) or adds_large_offset(node, {})):
+        if node not in weights and (node in kept or may_be_large(node, large) or adds_large_offset(node, {})):
             large.add(node)
     return large
 

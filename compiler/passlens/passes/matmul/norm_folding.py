@@ -25,7 +25,7 @@ from passlens.passes.base import Context
 from passlens.passes.matmul.siblings import (
     has_weights,
 )
-from passlens.passes.precision import OPERANDS
+from passlens.passes.precision import OPERANDS, kept_in_float32
 from passlens.passes.rebuild import Rebuilder
 from passlens.passes.simplify.fold_constants import dequantised_value
 
@@ -42,11 +42,13 @@ def fold_into_matmuls(graph: Graph, context: Context, is_wanted: Callable[[Norm]
     norms = [norm for node in graph.nodes if (norm := norm_around(graph, node)) and is_wanted(norm)]
     if dtype is DType.F16:
         norms = list(filter(_has_even_weights, norms))
-    large = large_values(graph) if norms else set()
+    kept = kept_in_float32(graph.nodes, context.options)
+    large = large_values(graph, kept) if norms else set()
     folds = [
         _Fold(norm, *readers)
         for norm in norms
-        if norm.x not in large and _ends_an_epilogue(graph, norm.x) and (readers := _readers(graph, norm.result))
+        if norm.x not in large and norm.result not in kept and _ends_an_epilogue(graph, norm.x)
+        if (readers := _readers(graph, norm.result))
     ]
     return _Folding(graph, context).run(folds) if folds else graph
 

@@ -6,6 +6,8 @@ that is computed from low-precision tensors by a norm, or by ops that keep value
 Masks, squares, exponentials and the scores that a softmax reads stay in float32. So does everything whose last digit
 matters: values that are compared, angles, and the operands of a float32 matmul. An attention's bias gets low
 precision only if it comes from a constant whose values are small.
+
+What a node of `--keep-float32` reads and writes stays in float32, and its result counts as large.
 """
 
 from __future__ import annotations
@@ -27,7 +29,7 @@ from passlens.passes.analysis.fused_ops import fused_nodes, matrix_operands, ope
 from passlens.passes.analysis.magnitudes import LARGE, adds_large_offset, exceeds, is_float32_matmul, may_be_large
 from passlens.passes.base import Context
 from passlens.passes.memory.retype import retype
-from passlens.passes.precision import OPERANDS
+from passlens.passes.precision import OPERANDS, kept_in_float32
 
 _SMALL_SCALE = 2.0**-11
 
@@ -36,7 +38,8 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     half = OPERANDS[context.options.precision].dtype
     if not half.is_half:
         return graph
-    exact = _exact_tensors(graph)
+    kept = kept_in_float32((inner for _, fused in fused_nodes(graph) for inner in fused.body.nodes), context.options)
+    exact = _exact_tensors(graph, kept)
     in_half = {x for node, _ in fused_nodes(graph) for x in matrix_operands(node)} - exact
     large: set[Node] = set()
     for node, fused in fused_nodes(graph):
@@ -45,7 +48,7 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
             parameter for parameter, x in operands.items() if x not in in_half and (x in large or exceeds(x, LARGE))
         }
         for inner in fused.body.nodes:
-            if may_be_large(inner, large_inside) or adds_large_offset(inner, operands):
+            if inner in kept or may_be_large(inner, large_inside) or adds_large_offset(inner, operands):
                 large_inside.add(inner)
         for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
             if isinstance(output.op, SplitSum) or fused.anchor is ops.Anchor.SCATTER:
@@ -61,16 +64,17 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     in_half -= graph.results | set(graph.inputs.values())
     types = {node: replace(node.type, dtype=half) for node in in_half if node.dtype is DType.F32}
     context.rewrites[f"store_as_{half}"] = len(types)
-    if context.traits.has_tensor_cores and (biases := _bias_types(graph)):
+    if context.traits.has_tensor_cores and (biases := _bias_types(graph, kept)):
         context.rewrites["narrow_bias"] = len(biases)
         types |= biases
     return retype(graph, types)
 
 
-def _bias_types(graph: Graph) -> dict[Node, TensorType]:
+def _bias_types(graph: Graph, kept: set[Node]) -> dict[Node, TensorType]:
     """Returns 16-bit types for the small biases of attention, and for constant indices by which it gathers a bias."""
     kernels = [node for node, _ in fused_nodes(graph)]
-    readers = Counter(bias for kernel in kernels for bias in small_biases(kernel))
+    rounding = [node for node, fused in fused_nodes(graph) if kept.isdisjoint(fused.body.nodes)]
+    readers = Counter(bias for kernel in rounding for bias in small_biases(kernel))
     # Their range is known, so these take float16's digits under bf16 too.
     dtypes = {
         bias: DType.F16
@@ -105,18 +109,27 @@ def _are_normal_halves(scales: Node) -> bool:
     return value is not None and _SMALL_SCALE < max(value.max(), -value.min()) < LARGE
 
 
-def _exact_tensors(graph: Graph) -> set[Node]:
+def _exact_tensors(graph: Graph, kept: set[Node]) -> set[Node]:
     """Returns the tensors between kernels that must keep all their digits."""
     compared: set[Node] = set()
     angles: set[Node] = set()
+    written: set[Node] = set()
+
+    def passed_on(node: Node) -> Sequence[Node]:
+        return node.inputs if node in kept else _compared(node)
+
+    def summed(node: Node) -> Sequence[Node]:
+        return angle_operands(node) if node in kept else _float32_operands(node)
+
     for node, fused in reversed(list(fused_nodes(graph))):
         outputs = dict(zip(graph.users[node], fused.body.outputs.values(), strict=True))
         operands = operands_of(node)
-        for found, own, follow in ((compared, _compared, kept_operands), (angles, _float32_operands, _terms)):
+        written.update(x for x, output in outputs.items() if not kept.isdisjoint(upstream([output], kept_operands)))
+        for found, own, follow in ((compared, passed_on, kept_operands), (angles, summed, _terms)):
             roots = [operand for inner in fused.body.nodes for operand in own(inner)]
             roots += [output for result, output in outputs.items() if result in found]
             found.update(operands[parameter] for parameter in upstream(roots, follow) & operands.keys())
-    return compared | angles
+    return compared | angles | written
 
 
 def _compared(node: Node) -> Sequence[Node]:

@@ -16,6 +16,7 @@ from passlens.profile.record.frames import Frame
 from passlens.profile.record.generation import Generation
 from passlens.profile.record.inference import Launch, Segment
 from passlens.profile.record.model_graph import ModelGraph
+from passlens.profile.record.precision import KeptFloat32, LayerErrors
 from passlens.profile.record.ranges import RangeInfo, SizeResult
 from passlens.profile.record.setting import Compiler, Hardware, InputSummary, ModelInfo, Origin
 from passlens.profile.record.spans import (
@@ -86,6 +87,8 @@ class Run:
     ranges: RangeInfo | None = None  # set if it was compiled for ranges of sizes; `shapes` is then one of those sizes
     by_size: list[SizeResult] = field(default_factory=list)
     generation: Generation | None = None  # set if it has a KV cache; an inference is then one step
+    layer_errors: LayerErrors | None = None
+    kept_float32: KeptFloat32 | None = None
 
     @property
     def identity(self) -> str:

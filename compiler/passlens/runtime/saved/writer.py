@@ -77,6 +77,7 @@ def _summary(run: Run) -> Run:
         segments=run.segments,
         ranges=run.ranges,
         by_size=run.by_size,
+        kept_float32=run.kept_float32,
     )
 
 

@@ -30,7 +30,8 @@ def replay_segments(
     """Returns whether each segment agrees with the reference on the reference's inputs to that segment."""
     references, limit = error_limit.references, error_limit.limit
     theirs, doubt, saw_flips = dict(references.example.inputs), None, False
-    for number, verification in _verify_segments(program, theirs, verify_segment):
+    for number, segment, answers in segment_references(program, theirs):
+        verification = verify_segment(segment, answers)
         message = f"on the reference's inputs to segment {number}, {verification.message}"
         if verification.status is Verdict.FAILED:
             found = verification.divergence
@@ -42,11 +43,11 @@ def replay_segments(
     if problems(error_limit.check(theirs, references.first)):
         return Replay(message="the reference gives another answer for the chain of segments than for the model")
 
-    ours = _run_segments(program, references.example.inputs)
+    ours = run_segments(program, references.example.inputs)
     chained = {name: ours[name] for name in program.output_names}
     # Atomic sums may flip other choices in each run, and a run that cannot be repeated cannot be compared.
     if problems(compare(outputs, chained, limit)) and not problems(
-        compare(_run_segments(program, references.example.inputs), chained, 0)
+        compare(run_segments(program, references.example.inputs), chained, 0)
     ):
         return Replay(message="the segments, run one by one, give other outputs than the program does")
     if doubt:
@@ -55,10 +56,8 @@ def replay_segments(
     return Replay(Finding.RIGHT, message, saw_flips or _choices_differ(ours, theirs))
 
 
-def _verify_segments(
-    program: SegmentedProgram, values: Values, verify_segment: VerifySegment
-) -> Iterator[tuple[int, Verification]]:
-    """Yields the verdict on each compiled segment, and adds the reference's results of all segments to `values`."""
+def segment_references(program: SegmentedProgram, values: Values) -> Iterator[tuple[int, Program, References]]:
+    """Yields each compiled segment with its number and references. Adds the reference's results of all to `values`."""
     program.poison()
     for number, segment in enumerate(program.segments, 1):
         inputs = {name: values[name] for name in segment.inputs}
@@ -70,10 +69,10 @@ def _verify_segments(
         types = (segment.binding(inputs) or specialisation).inputs
         references = References(make_example(model, types, own, shapes_of(own)))
         values |= references.first.outputs
-        yield number, verify_segment(specialisation, references)
+        yield number, specialisation, references
 
 
-def _run_segments(program: SegmentedProgram, inputs: Outputs) -> Values:
+def run_segments(program: SegmentedProgram, inputs: Outputs) -> Values:
     """Returns the program's own values between its segments, and its outputs."""
     program.poison()
     values = dict(inputs)

@@ -1,7 +1,6 @@
 """Compares each kernel's results with the reference's intermediate tensors.
 
-The counterparts of a kernel's result are the results of its ONNX nodes that have as many elements. Fusion leaves some
-results without a counterpart. An error in one of those shows in the kernels that read it.
+An error in a result that has no counterpart among them shows in the kernels that read it.
 """
 
 from __future__ import annotations
@@ -19,7 +18,7 @@ from passlens.ir import ops
 from passlens.ir.fast_quantise import RoundToSteps
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import Quantise
-from passlens.ir.types import Array, DType
+from passlens.ir.types import Array
 from passlens.ir.views import LookUp
 from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.runtime.loader import LoadedProgram
@@ -27,10 +26,10 @@ from passlens.verify.compare import check_output, far_elements, is_float
 from passlens.verify.distance import root_mean_square
 from passlens.verify.reference.answers import References
 from passlens.verify.reference.perturbation import NearTies
-from passlens.verify.replay.padding import Padding, Placement
+from passlens.verify.replay.counterparts import Counterparts, as_stored
+from passlens.verify.replay.padding import Padding
 from passlens.verify.replay.stepping import Stepper
 
-_MOST_COUNTERPARTS = 6  # they are taken from a kernel's last ONNX nodes
 # The share of a kernel's elements that may flip, or the limit if that is larger. Values of about 30 steps that are
 # within float32's limit cross a boundary this often.
 _FLIPPED_SHARE = 3e-3
@@ -65,31 +64,18 @@ class KernelChecker:
 
     def __init__(self, loaded: LoadedProgram, references: References, limit: float, padding: Padding) -> None:
         assert isinstance(loaded.linked, LinkedProgramWithGraph)
-        model, values = references.example.model, references.example.values
         self._loaded, self._graph, self._references, self._limit = loaded, loaded.linked.graph, references, limit
         self.padding, kernels = padding, loaded.linked.step_numbers
         self.may_add_atomically = any(len(launches) > 1 for launches in kernels.values())  # after a zero-fill
         choices = set(NearTies(references.canonical_copy()).choices)
         self._choosing = {x for x in kernels if _count_quantisations(x) or not choices.isdisjoint(x.origin or ())}
         self.has_choices = bool(self._choosing)
-        made: dict[str, list[str]] = {}
-        for node in model.proto.graph.node:
-            made.setdefault(node_label(node), []).extend(name for name in node.output if name in values)
-        self._counterparts: dict[Node, list[str]] = {}
+        self._counterparts = Counterparts(loaded.linked, references.example, padding)
         self._own: set[Node] = set()  # the results of this run that have not been replaced
-        # The kernel that completes each ONNX result. An earlier one has only a part, such as the sum of a mean.
-        self._completed_by: dict[str, Node] = {}
-        for kernel in loaded.linked.step_numbers:
-            names = [name for label in kernel.origin or () for name in made.get(label, ())]
-            self._completed_by |= dict.fromkeys(names, kernel)
-            for result in self._graph.users[kernel]:
-                fitting = [name for name in names if _may_correspond(result, values[name], padding.inner.get(name))]
-                own = [name for name, node in self._graph.outputs.items() if node is result]
-                self._counterparts[result] = own or fitting[::-1][:_MOST_COUNTERPARTS]
 
     def stepper(self) -> Stepper:
         """Starts a run."""
-        self._own = set(self._counterparts)
+        self._own = set(self._counterparts.names)
         return Stepper(self._loaded, {**self._references.example.inputs, **self.padding.lengths})
 
     def outputs(self, replace: Replace) -> dict[str, Array]:
@@ -105,12 +91,12 @@ class KernelChecker:
         """Compares each result of the kernel that has just run with its counterparts, and applies `replace`."""
         for node in self._graph.users[kernel]:
             result = Result(node, whole := stepper.read(node))
-            for name in (name for name in self._counterparts[node] if name in self._reference):
+            for name in (name for name in self._counterparts.names[node] if name in self._reference):
                 own = self._references.example.values[name].dtype
-                placement, reference = self._placement(node, name), self._reference[name]
+                placement, reference = self._counterparts.placement(node, name), self._reference[name]
                 actual = placement.read(whole).reshape(reference.shape) if placement else whole
-                expected = _as_stored(reference.reshape(actual.shape), own, node.dtype)
-                is_likely = name == self._counterparts[node][0] and self._is_likely_counterpart(node, name)
+                expected = as_stored(reference.reshape(actual.shape), own, node.dtype)
+                is_likely = self._counterparts.is_likely(node, name, reference)
                 problem = self.problem(kernel, actual, expected, replace)
                 if problem is None and self._looks_at_each_flip(kernel, replace):
                     problem = self._needless_flips(name, actual, expected)
@@ -135,12 +121,6 @@ class KernelChecker:
         if problem and replace is not Replace.NONE and kernel in self._choosing:
             return None if self._differs_by_flips(kernel, actual, expected) else problem
         return problem
-
-    def _placement(self, result: Node, name: str) -> Placement | None:
-        """Returns where an ONNX tensor lies within a padded result, or None if it fills the result."""
-        if name in self.padding.outputs and self._graph.outputs[name] is result:
-            return self.padding.outputs[name][0]
-        return self.padding.inner.get(name)
 
     def _is_replaced(self, result: Node, replace: Replace) -> bool:
         if replace is Replace.AT_CHOICES:
@@ -195,14 +175,14 @@ class KernelChecker:
 
     @cached_property
     def _reference(self) -> dict[str, Array]:
-        return self._references.inner_values(name for names in self._counterparts.values() for name in names)
+        return self._references.inner_values(name for names in self._counterparts.names.values() for name in names)
 
     @cached_property
     def _unrounded(self) -> dict[str, Array]:
         """The reference's values before rounding, in steps, for each small QuantizeLinear result with one scale."""
         values, counterparts = (
             self._references.example.values,
-            {name for names in self._counterparts.values() for name in names},
+            {name for names in self._counterparts.names.values() for name in names},
         )
         nodes = [
             node
@@ -222,43 +202,11 @@ class KernelChecker:
         angles = self._references.inner_values(node.input[0] for node in sines) if sines else {}
         return {node_label(x): _ANGLE_ERROR * largest(angles[x.input[0]]) for x in sines if x.input[0] in angles}
 
-    def _is_likely_counterpart(self, result: Node, name: str) -> bool:
-        """Returns whether the result should equal this ONNX tensor.
-
-        Merged matmuls, and scales and zero points that have been moved, leave results that only resemble one.
-        """
-        expected = self._reference[name]
-        same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float
-        is_whole = self._completed_by.get(name) is result.inputs[0]
-        placement = self._placement(result, name)
-        ends_alike = result.shape[-1:] in (expected.shape[-1:], placement and placement.capacities[-1:])
-        return result in self._graph.results or (same_kind and is_whole and ends_alike)
-
-
-def _as_stored(value: Array, own: DType, stored: DType) -> Array:
-    """Returns a tensor of the model's `own` type in the form in which kernels store it."""
-    if own.is_storage_only and value.dtype == np.uint8:
-        value = value.view(own.numpy)  # ONNX Runtime gives a float8 as its code
-    if (own, stored) == (DType.U8, DType.I8):
-        return (value ^ 128).view(np.int8)
-    if (own, stored) == (DType.F8E4M3FN, DType.F8E4M3FNUZ):
-        return (value.astype(np.float32) / 2).astype(stored.numpy)
-    return value
-
 
 def _count_quantisations(kernel: Node) -> int:
     """Counts the roundings to a quantised type in the kernel."""
     nodes = kernel.op.body.nodes if isinstance(kernel.op, ops.Fused) else ()
     return sum(isinstance(node.op, Quantise | RoundToSteps | LookUp) for node in nodes)
-
-
-def _may_correspond(result: Node, value: Node, placement: Placement | None) -> bool:
-    """Returns whether a kernel's result could be this ONNX tensor.
-
-    Quantised results are compared only with quantised tensors, so that the reference need not return several float
-    tensors for each.
-    """
-    return (placement or value.type).size == result.type.size and (result.dtype.size > 1 or value.dtype.size == 1)
 
 
 def largest(array: Array) -> float:

@@ -1,0 +1,57 @@
+"""Finds the nodes that a user means by the name of a layer or a node, or by a pattern."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from passlens.errors import OptionError
+from passlens.profile.analysis.layers import Layer, LayerTree
+from passlens.profile.record.model_graph import ModelGraph
+
+_NUMBERS = re.compile(r"\{(\d+)\.\.(\d+)\}")  # as in the name of a group of repeated blocks
+
+
+def nodes_named(graph: ModelGraph, names: Sequence[str], flag: str) -> list[str]:
+    """Returns the nodes in all these layers, in the model's order. Raises OptionError for a name that matches none.
+
+    A name is tried as that of a node or a layer's whole path, then as the end of a path, and then as a pattern.
+    """
+    tree, found = LayerTree(graph), set[int]()
+    layers = list(tree.root.walk())
+    whole = {layer: {layer.full_name, f"/{layer.full_name}", layer.node.name if layer.node else ""} for layer in layers}
+    ends = {layer: set(_ends(layer)) for layer in layers}
+    for name in names:
+        named = (
+            [layer for layer in layers if name in whole[layer]]
+            or [layer for layer in layers if name in ends[layer]]
+            or [layer for layer in layers if any(_matches(own, name) for own in whole[layer] | ends[layer] if own)]
+        )
+        places = {each.place for layer in named for each in (layer, *layer.walk()) if each.node and each.nodes}
+        if named and not places:
+            raise OptionError(f"{flag} names '{name}', which holds only constants. Name a layer that computes.")
+        if not places:
+            known = {own for layer in layers if layer.nodes for own in whole[layer] | ends[layer]}
+            close = difflib.get_close_matches(name, sorted(known), 3)
+            remedy = f"Did you mean {' or '.join(map(repr, close))}?" if close else "The Layers view has their names."
+            raise OptionError(f"{flag} names '{name}', which matches no layer or node of the model. {remedy}")
+        found |= places
+    return [graph.nodes[place].name for place in sorted(found)]
+
+
+def _ends(layer: Layer) -> Iterator[str]:
+    """Yields each end of a layer's path, with slashes and as PyTorch writes it: `layer2.0.conv1`."""
+    path = layer.path
+    dotted = [part for part, below in zip(path, (*path[1:], ""), strict=True) if not below.startswith(f"{part}.")]
+    yield from ("/".join(path[start:]) for start in range(len(path)))
+    yield from (".".join(dotted[start:]) for start in range(len(dotted)))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """Returns whether a name matches a shell pattern, in which `{2..5}` stands for any of those numbers."""
+    if not (span := _NUMBERS.search(pattern)):
+        return fnmatchcase(name, pattern)
+    numbers = (number for number in re.findall(r"\d+", name) if int(span[1]) <= int(number) <= int(span[2]))
+    return any(_matches(name, pattern[: span.start()] + number + pattern[span.end() :]) for number in numbers)

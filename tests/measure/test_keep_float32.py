@@ -1,0 +1,114 @@
+"""`keep_float32`, by name and with `auto`."""
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens.errors import OptionError
+from passlens.frontend.model_file import open_model
+from passlens.frontend.outline import outline
+from passlens.profile.analysis.layer_names import nodes_named
+from passlens.profile.record import Verdict
+from passlens.verify.verification import verify_program
+from tests.support import layered
+from tests.support import precision_graphs as graphs
+from tests.support.harness import TARGETS
+
+
+def compiled(built, keep, target="cpu", precision="fp16", **options):
+    """Returns the run, with its verdict."""
+    m, output = built
+    inputs = None if "dim_params" in options else m.feeds
+    model = m.proto(output)
+    with passlens.compile(model, target, "eager", precision, keep_float32=keep, inputs=inputs, **options) as program:
+        run = program.profile.runs[0]
+        run.verification = verify_program(model, program, None, inputs or {}, locate=False)[0]
+    return run
+
+
+def modules(nodes):
+    return list(dict.fromkeys(name.rpartition("/")[0][1:] for name in nodes))
+
+
+def float32_matmuls(run):
+    problems = {problem.id for problem in run.problems if problem.operands == "f32"}
+    return modules(name for launch in run.launches if launch.problem in problems for name in launch.anchors)
+
+
+@pytest.mark.parametrize(
+    ("naming", "name", "expected"),
+    [
+        ("torchscript", "/encoder/layer.1/q/MatMul", ["encoder/layer.1/q/MatMul"]),
+        ("torchscript", "encoder/layer.0/act", ["encoder/layer.0/act/Relu"]),
+        ("torchscript", "act", ["encoder/layer.0/act/Relu", "encoder/layer.1/act/Relu"]),
+        ("torchscript", "layer.{1..3}/act", ["encoder/layer.1/act/Relu"]),
+        ("torchscript", "*.0/k?", ["encoder/layer.0/kv/MatMul", "encoder/layer.0/kv/Add"]),
+        ("dynamo", "encoder.layer.1.act", ["node_Relu_22"]),
+    ],
+)
+def test_a_name_is_a_layer_a_node_or_a_pattern(naming, name, expected):
+    graph = outline(open_model(layered.model(naming)))
+    assert [node.lstrip("/") for node in nodes_named(graph, [name], "--flag")] == expected
+
+
+def test_a_name_that_matches_nothing_gets_near_names():
+    with pytest.raises(OptionError, match=r"'block\.1/dwon', which matches no layer.*Did you mean 'block\.1/down'"):
+        compiled(graphs.large_residual(), ["block.1/dwon"])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_kept_layer_cures_an_overflow_and_no_other_matmul_changes(target):
+    run = compiled(graphs.large_residual(), ["block.1/down"], target)
+    assert run.verification.status is Verdict.PASSED
+    assert modules(run.kept_float32.nodes) == float32_matmuls(run) == ["block.1/down"]
+
+
+def test_another_layer_does_not_cure_it():
+    assert compiled(graphs.large_residual(), ["block.2/down"]).verification.status is Verdict.FAILED
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_keeping_every_layer_gives_float32_results(target):
+    assert compiled(graphs.attention(), ["*"], target, "bf16").verification.error < 1e-5
+
+
+def test_an_attention_is_kept_whole_and_a_kept_projection_is_not_merged():
+    run = compiled(graphs.attention(), ["mix", "k"], "interpreter")
+    assert sorted(float32_matmuls(run)) == ["attention/k", "attention/mix"]
+    assert run.verification.status is Verdict.PASSED
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_auto_keeps_only_the_node_that_first_overflows(target):
+    run = compiled(graphs.large_residual(), ["auto"], target)
+    search = run.kept_float32.search
+    assert run.verification.status is Verdict.PASSED and float32_matmuls(run) == []
+    assert [name.rstrip("0123456789") for name in run.kept_float32.nodes] == ["/block.1/Add_"]
+    assert (search.trials, search.passed, search.error_before) == (2, True, None)
+    assert (search.after_us is None) == (target == "interpreter")
+
+
+def test_auto_finds_a_layer_that_loses_digits():
+    run = compiled(graphs.cancellation(), ["auto"])
+    assert run.verification.status is Verdict.PASSED and run.kept_float32.search.error_before > 0.01
+    assert modules(run.kept_float32.nodes) == ["cancel"]
+
+
+def test_auto_keeps_nothing_of_a_model_that_passes():
+    kept = compiled(graphs.chain(layers=1), ["auto"]).kept_float32
+    assert (kept.nodes, kept.search.trials, kept.search.passed) == ([], 1, True)
+
+
+def test_auto_needs_the_device():
+    with pytest.raises(OptionError, match="no gfx942 device"):
+        compiled(graphs.chain(), ["auto"], "hip:gfx942")
+
+
+def test_a_saved_program_for_a_range_records_and_honours_the_choice(tmp_path):
+    m, output = graphs.large_residual(blocks=2, rows="n")
+    options = {"keep_float32": ["block.1/down"], "dim_params": {"n": "9..16"}}
+    with passlens.compile(m.proto(output), "cpu", "eager", "fp16", **options) as program:
+        program.save(tmp_path / "m.plx")
+    with passlens.load(tmp_path / "m.plx") as loaded:
+        assert modules(loaded.profile.runs[0].kept_float32.nodes) == ["block.1/down"]
+        assert np.isfinite(loaded.run({"x0": m.feeds["x0"][:11]})[output]).all()
