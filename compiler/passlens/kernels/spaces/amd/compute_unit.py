@@ -94,9 +94,10 @@ def waves_per_eu(warps: int, registers: int, lds_bytes: int, arch: Architecture)
     This tells LLVM how many registers it may use. From 2 on, it also keeps CDNA's accumulators in ordinary registers,
     where they need no copying.
     """
-    file = LIMITS[arch.name].registers
+    limits = LIMITS[arch.name]
+    with_all_registers = limits.registers // (ceil_div(256, limits.register_step) * limits.register_step)
     fitting = resident_blocks(warps, registers * 5 // 4 + 24, lds_bytes, arch) * warps // SIMDS
-    return max(min(fitting, file // 128), file // 256) if registers <= _SAFE_REGISTERS else 0
+    return max(min(fitting, limits.registers // 128), with_all_registers) if registers <= _SAFE_REGISTERS else 0
 
 
 def least_depth_for_kpack(operands: Operands, arch: Architecture) -> int:

@@ -28,6 +28,7 @@ _STEP_BYTES = 64, 128, 256, 512  # of a row of either operand
 _SMALL_SIDES = 96  # only a tile with at most this many rows and columns together takes the longest step
 _LARGE_AREA = 128 * 64  # from here on, max mode also varies the AMD options one at a time
 _OTHER_REGISTERS = 24
+_GEMV_WEIGHTS = 128  # that a lane can hold in float32, as it does those of one step
 _ATOMIC_CLOCKS = 0.25  # for each element that split-K adds
 
 
@@ -150,3 +151,8 @@ class AmdMatmulSpace(SlicedKSpace):
 
 class AmdGemvSpace(GemvSpace, AmdMatmulSpace):
     """The GEMV configs, and also all configs that use the matrix cores."""
+
+    def may_not_fit(self, config: MatmulConfig) -> bool:
+        if config.is_gemv:
+            return config.n * config.k > _GEMV_WEIGHTS * config.warps * self.arch.lanes
+        return super().may_not_fit(config)
