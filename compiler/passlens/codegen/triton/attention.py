@@ -238,7 +238,7 @@ def _masked_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
     return out.value(bound.ceiling)
 
 
-def _exponent_scale(out: TritonEmitter, core: Attention, score: int) -> float | None:
+def exponent_scale(out: TritonEmitter, core: Attention, score: int) -> float | None:
     """Returns the score's scale if that can be merged into the factor of `exp2`, or else None.
 
     The score must only scale the logit. Merging takes one instruction in place of three, but rounds the shift coarsely,
@@ -249,14 +249,14 @@ def _exponent_scale(out: TritonEmitter, core: Attention, score: int) -> float | 
 
 
 def _scale_row_max(out: TritonEmitter, core: Attention, score: int) -> None:
-    """Turns `top` from the largest logit into the largest score, after tiles that used `_exponent_scale`."""
-    if (scale := _exponent_scale(out, core, score)) not in (None, 1):
+    """Turns `top` from the largest logit into the largest score, after tiles that used `exponent_scale`."""
+    if (scale := exponent_scale(out, core, score)) not in (None, 1):
         out.line(f"top = top * {scale}")
 
 
 def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     """Writes one step of the online softmax: adds a tile of keys to the sums, rescaled where a row's maximum grows."""
-    name, k, v, weights, masked = (keys.prefix + each for each in ("key", "k", "v", "weights", "scores"))
+    name, k, v = (keys.prefix + each for each in ("key", "k", "v"))
     precision, cuts = out.input_precision(core.operands), bf16_parts(core.operands, out.arch)
     out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
     write_operand(out, v, core.v, core, (core.key, core.width), core.key, keys.by_tma)
@@ -277,14 +277,25 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
         out.line(f"{logits} = tl.dot(q, {k}{precision})")
     out.give(core.logit, logits, "query", name)
     add_bias_after_dot(out, core, keys.score)
+    rounded_weights = softmax_step(out, core, keys.score, logits, name, keys.prefix)
+    if cuts:
+        for operand in (weights := f"{keys.prefix}weights"), v:
+            float32_parts.cut(out, operand, cuts)
+        float32_parts.dot(out, "result", weights, v, "result * rescale", cuts)
+    else:
+        out.line(f"result = tl.dot({rounded_weights}, {v}, result * rescale{precision})")
+    out.line("top = new_top")
 
-    scale = _exponent_scale(out, core, keys.score)
-    scores = logits if scale else out.value(keys.score).text
+
+def softmax_step(out: TritonEmitter, core: Attention, score: int, logits: str, name: str, prefix: str) -> str:
+    """Writes `new_top`, `rescale` and the new `total` for the tile of keys `name`. Returns its rounded weights."""
+    weights, masked, scale = f"{prefix}weights", f"{prefix}scores", exponent_scale(out, core, score)
+    scores = logits if scale else out.value(score).text
     if inside := out.limit(name):
         out.line(f'{masked} = tl.where({inside}, {scores}, float("-inf"))')
         scores = masked
     out.line(
-        f"new_top = tl.maximum(top, tl.max({scores}, 1))",
+        f"new_top = tl.maximum(top, {out.tensors}.max({scores}, 1))",
         'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
     )
     rate, exponent = str(_LOG2_E), f"({scores} - shift[:, None]) * {_LOG2_E}"
@@ -307,15 +318,14 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     out.line(
         f"{weights} = tl.exp2({exponent})",
         f"rescale = tl.exp2((top - shift) * {rate})[:, None]",
-        f"total = total * rescale + tl.sum({summed}, 1, keep_dims=True)",
+        f"total = total * rescale + {out.tensors}.sum({summed}, 1, keep_dims=True)",
     )
-    if cuts:
-        for operand in weights, v:
-            float32_parts.cut(out, operand, cuts)
-        float32_parts.dot(out, "result", weights, v, "result * rescale", cuts)
-    else:
-        out.line(f"result = tl.dot({rounded_weights}, {v}, result * rescale{precision})")
-    out.line("top = new_top")
+    return rounded_weights
+
+
+def normalise(out: TritonEmitter, core: Attention) -> None:
+    scaled = "result * (1.0 / total)"
+    out.line(f"result = tl.where(total > 0.0, {scaled}, 0.0)" if core.zero_masked_rows else f"result = {scaled}")
 
 
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
@@ -325,10 +335,8 @@ def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> Non
         out.line("top_column = top[:, None]")
         out.give(core.split_kv.row_max, "top_column", "query")
         out.give(core.split_kv.total, "total", "query")
-    elif core.zero_masked_rows:
-        out.line("result = tl.where(total > 0.0, result * (1.0 / total), 0.0)")
-    elif not core.softmax_qdq:
-        out.line("result = result * (1.0 / total)")
+    elif core.zero_masked_rows or not core.softmax_qdq:
+        normalise(out, core)
     out.give(core.result, "result", "query", "width")
     for store in out.kernel.stores:
         if core.copies(store):

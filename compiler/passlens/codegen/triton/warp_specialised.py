@@ -9,11 +9,10 @@ from __future__ import annotations
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
-from passlens.codegen.emitter import INDENT
-from passlens.codegen.triton import tma
+from passlens.codegen.triton import gluon, tma
 from passlens.codegen.triton.deinterleave import give_accumulators, go_to_results
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
-from passlens.codegen.triton.language import TritonEmitter, helper_functions, type_name
+from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.matmul import tile_count, tile_position
 from passlens.ir.index import Index, Var
 from passlens.kernels.config import ceil_div
@@ -22,22 +21,9 @@ from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.kernels.tma_views import warp_specialised_views
 from passlens.runtime.binary import TensorMap
 
-_IMPORTS = """\
-import triton
-import triton.language as tl
-from triton.experimental import gluon
-from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia import hopper
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
-from triton.language.extra.cuda import gdc_wait
-"""
 _RING = "a_slots, b_slots, filled, emptied"
-_CONSUMER_REGISTERS, _PRODUCER_REGISTERS = 232, 24
+_CONSUMER_REGISTERS = 232
 _INSTRUCTION_BYTES = 32  # the bytes along K that one wgmma instruction takes
-
-
-class _GluonEmitter(TritonEmitter):
-    tensors = "gl"  # Gluon then infers their layouts from the accumulator's
 
 
 class _WarpSpecialisedMatmul:
@@ -52,8 +38,8 @@ class _WarpSpecialisedMatmul:
         assert views
         self.a, self.b, self.result = views
 
-    def _start(self) -> _GluonEmitter:
-        out = _GluonEmitter(self.kernel, self.arch)
+    def _start(self) -> gluon.GluonEmitter:
+        out = gluon.GluonEmitter(self.kernel, self.arch)
         out.maps = self.maps
         return out
 
@@ -100,9 +86,7 @@ class _WarpSpecialisedMatmul:
         return out.body()
 
     def _as_matrix(self, slot: str, name: str) -> str:
-        """Returns a slot as a matrix. In a batched matmul, a TMA box has further axes of size 1."""
-        box = self.maps[f"{name}_tiles"].box
-        return slot if len(box) == 2 else f"{slot}.reshape({list(box[-2:])})"
+        return gluon.as_matrix(slot, self.maps[f"{name}_tiles"])
 
     def _multiply(self, out: TritonEmitter) -> None:
         stages, in_turns = self.config.stages, self.config.teams > 1
@@ -149,31 +133,16 @@ class _WarpSpecialisedMatmul:
         stages, consumers = self.config.stages, range(self.config.teams)
 
         def shared(name: str, count: int) -> str:
-            shape = f"[{count}, {', '.join(map(str, self.maps[name].box))}]"
-            return f"gl.allocate_shared_memory({name}.dtype, {shape}, {name}.layout)"
+            return gluon.slots(name, self.maps[name], count)
 
         lines = [f"a_slots = {shared('a_tiles', stages)}", f"b_slots = {shared('b_tiles', stages)}"]
         lines += [f"finished_{consumer} = {shared('result_tiles', 1)}.index(0)" for consumer in consumers]
         for name, count in (("filled", stages), ("emptied", stages), ("turns", 2)):
-            lines += [
-                f"{name} = gl.allocate_shared_memory(gl.int64, [{count}, 1], mbarrier.MBarrierLayout())",
-                f"for number in gl.static_range({count}):",
-                f"{INDENT}mbarrier.init({name}.index(number), 1)",
-            ]
+            lines += gluon.barriers(name, count)
         consumer_arguments = f"{buffers}, result_tiles, turns, {_RING}"
         work = [f"(multiply_tiles, ({consumer}, finished_{consumer}, {consumer_arguments}))" for consumer in consumers]
-        work.append(f"(load_tiles, (a_tiles, b_tiles, {_RING}))")
-        # The first consumer uses the warps that the kernel is launched with.
-        warps = [*(self.config.warps for _ in consumers[1:]), 1]
-        registers = [*(_CONSUMER_REGISTERS for _ in consumers[1:]), _PRODUCER_REGISTERS]
-        return [
-            *lines,
-            "hopper.fence_async_shared()",
-            "gdc_wait()  # the kernel before this one may still be running",
-            "gl.warp_specialize([",
-            *(f"{INDENT}{each}," for each in work),
-            f"], {warps}, {registers})",
-        ]
+        producer = f"(load_tiles, (a_tiles, b_tiles, {_RING}))"
+        return lines + gluon.assign_roles(work, producer, self.config.warps, _CONSUMER_REGISTERS)
 
 
 def generate(kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> Source:
@@ -184,7 +153,4 @@ def generate(kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architect
         f"multiply_tiles(team, finished, {buffers}, result_tiles, turns, {_RING})": schedule.consumer(),
         f"{kernel.name}({buffers}, {', '.join(schedule.maps)})": schedule.start(buffers),
     }
-    texts = [f"def {head}:\n" + "\n".join(INDENT + line for line in body) for head, body in functions.items()]
-    text = _IMPORTS + "".join(f"\n\n@gluon.jit\n{each}\n" for each in (*helper_functions(texts[1]), *texts))
-    arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
-    return Source(kernel.name, text, arguments, schedule.grid, config.warps, maps=schedule.maps, is_gluon=True)
+    return gluon.source(kernel, functions, schedule.grid, config.warps, schedule.maps)
