@@ -9,6 +9,7 @@ from passlens.passes.matmul import align_products
 from passlens.passes.memory import copy_strided_operands
 from passlens.platforms.gpu import TritonBackEnd
 from tests.support.attention_graphs import MASKS
+from tests.support.concat_graphs import branches
 from tests.support.harness import GPU_TARGETS, Case, check
 from tests.support.loop_graphs import sliced_steps
 from tests.support.matmul_graphs import WIDTH, chunked, gated, layer_norm, rms_norm
@@ -94,6 +95,7 @@ ONLY_WITH_RANGES = {"skip_padding"}  # tests/ranges tries it with and without
 GRAPHS = {
     "align_products": (Case(lambda m: m.MatMul(m.input(9, 21), m.weights(21, 16))), "native"),
     "choose_layouts": (Case(two_convolutions), "native"),
+    "concat_in_place": (Case(branches), "fp16"),
     "copy_returned_factors": (Case(returned_keys), "fp16"),
     "copy_strided_operands": (Case(lambda m: flattened(m, (2, 16, 9), [0, 2, 1])), "native"),
     "drop_unused_rows": (Case(last_row), "native"),

@@ -51,6 +51,7 @@ OPTIONAL_PASSES = {
 # These trade one cost for another, so only a measurement can tell. They run with `--add-pass`, or if max keeps them.
 EXTRA_PASSES = {
     "fold_norms": "Folds layer and RMS norms into the neighbouring matmuls.",
+    "concat_in_place": "Stores a concatenation's parts in place.",
     "fold_rotary": "Moves rotary embeddings into the per-head norm before them.",
     "fold_upsampling": "Folds 2x nearest-neighbour upsampling into the following 3x3 convolution.",
     "split_joined_images": "Convolves a concatenation's parts separately, avoiding the copy.",

@@ -89,7 +89,7 @@ def _bytes_written(kernel: Kernel) -> int:
     buffers = [kernel.buffers[at] for at in {store.buffer for store in kernel.stores}]
     if isinstance(kernel.core, Elements):  # one that appends to a KV cache writes only a part of it
         return sum(kernel.work * buffer.dtype.size for buffer in buffers)
-    return sum(buffer.bytes for buffer in buffers)
+    return sum((buffer.slice_size or buffer.size) * buffer.dtype.size for buffer in buffers)
 
 
 def _flops(kernel: Kernel) -> int:

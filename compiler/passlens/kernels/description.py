@@ -24,6 +24,7 @@ class Buffer(Struct, frozen=True):
     size: int
     constant: bool = False  # known at compile time, so a candidate may ask for a packed layout
     largest_lengths: tuple[int, ...] = ()  # for a padded graph's input of lengths, the values to tune with
+    slice_size: int = 0  # if it is a slice of a larger tensor, its own elements; `size` then includes the gaps
 
     @property
     def bytes(self) -> int:

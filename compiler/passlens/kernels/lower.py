@@ -15,6 +15,7 @@ from passlens.ir.lengths import Bounded, largest_lengths
 from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.placement import Domain, place
 from passlens.ir.sensitivity import upstream
+from passlens.ir.slices import SliceType, span
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, Shape
 from passlens.kernels import naming
@@ -272,7 +273,7 @@ class _Lowering:
     def _operand_buffers(self) -> list[Buffer]:
         operands = zip(self.body.inputs, self.node.inputs, strict=True)
         return [
-            Buffer(name, x.dtype.stored, x.type.size, isinstance(x.op, ops.Constant), largest_lengths(x))
+            Buffer(name, x.dtype.stored, span(x.type), isinstance(x.op, ops.Constant), largest_lengths(x))
             for name, x in operands
         ]
 
@@ -286,7 +287,8 @@ class _Lowering:
         stores = []
         for (name, output), stored in zip(self.body.outputs.items(), self.fused.results, strict=True):
             stores.append(self._store(len(buffers), output, stored.strides))
-            buffers.append(Buffer(name, stored.dtype.stored, stored.size))
+            slice_size = stored.size if isinstance(stored, SliceType) else 0
+            buffers.append(Buffer(name, stored.dtype.stored, span(stored), slice_size=slice_size))
         limits = (*result_limits(self.node, self.placed, self.scalars), *limits)
         name, values = naming.kernel_name(self.fused), tuple(self.scalars.values)
         return Kernel(name, core, tuple(buffers), values, tuple(stores), limits)

@@ -104,12 +104,13 @@ def sums_whole_rows(kernel: Kernel) -> bool:
 def addends_of(kernel: Kernel) -> list[int] | None:
     """Returns the values that the epilogue adds to the accumulator.
 
-    Returns None if the epilogue does anything else, or has anything but one float32 result.
+    Returns None if the epilogue does anything else, or has anything but one dense float32 result.
     """
     assert isinstance(kernel.core, Matmul)
     if kernel.core.interleaving or len(kernel.stores) > 1 or kernel.accumulates:
         return None
-    if kernel.buffers[kernel.stores[0].buffer].dtype is not DType.F32:
+    result = kernel.buffers[kernel.stores[0].buffer]
+    if result.dtype is not DType.F32 or result.slice_size:  # a slice's zero-fill would clear its neighbours
         return None
     addends, number = [], kernel.stores[0].value
     while number != kernel.core.accumulator:

@@ -38,6 +38,7 @@ from passlens.passes.matmul.set_precision import set_precision
 from passlens.passes.matmul.split_chunks import split_chunks
 from passlens.passes.matmul.stack_products import stack_products
 from passlens.passes.memory.choose_layouts import choose_layouts
+from passlens.passes.memory.concat_in_place import concat_in_place
 from passlens.passes.memory.copy_strided_operands import copy_strided_operands
 from passlens.passes.memory.narrow_storage import narrow_storage
 from passlens.passes.memory.skip_padding import skip_padding
@@ -106,6 +107,7 @@ FUSE: dict[str, Pass] = {
     "narrow_storage": narrow_storage,
     "shorten_quantisers": shorten_quantisers,
     "share_kernels": share_kernels,
+    "concat_in_place": concat_in_place,
     "skip_padding": skip_padding,
 }
 

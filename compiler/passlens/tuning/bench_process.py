@@ -14,6 +14,7 @@ import numpy as np
 from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
+from passlens.ir.slices import elements_in, span
 from passlens.ir.types import Array, DType, TensorType
 from passlens.kernels.dataflow import operand_indices
 from passlens.kernels.description import Kernel, Matmul
@@ -161,18 +162,17 @@ class _Problem:
         for address, buffer in outputs:
             self._device.fill(address, POISON, buffer.bytes)
         self.resources.record(self._calls(executable, 1)).run()
-        arrays = [np.empty(stored.size, stored.dtype.numpy) for stored in self._fused.results]
-        for (address, _), array in zip(outputs, arrays, strict=True):
-            self._device.download(address, array)
+        arrays = []
+        for (address, _), stored in zip(outputs, self._fused.results, strict=True):
+            self._device.download(address, memory := np.empty(span(stored), stored.dtype.numpy))
+            arrays.append(elements_in(memory, stored).transpose(stored.axes).reshape(-1))
         return arrays
 
     def evaluated(self) -> list[Array]:
         """Returns the outputs as NumPy computes them."""
         inputs = {}
         for number, (name, parameter) in enumerate(self._fused.body.inputs.items()):
-            stored = self._operands[number]
-            array = self._data(number).reshape([stored.shape[axis] for axis in stored.axes])
-            inputs[name] = array.transpose(np.argsort(stored.axes)).astype(parameter.dtype.numpy)
+            inputs[name] = elements_in(self._data(number), self._operands[number]).astype(parameter.dtype.numpy)
         outputs = evaluate_graph(self._fused.body, inputs).values()
         return [
             as_stored(array, stored).reshape(-1) for array, stored in zip(outputs, self._fused.results, strict=True)

@@ -40,9 +40,13 @@ class EditedKernel:
 
     def stored_apart(self, node: Node, stored: TensorType) -> Node:
         """Gives a node of the body a pointwise kernel of its own, and returns a parameter for that kernel's result."""
+        return self.parameter(self.result_for(node, stored))
+
+    def result_for(self, node: Node, stored: TensorType) -> Node:
+        """Returns the result of a new pointwise kernel that computes only this node of the body."""
         body, operands = self._body([node], {})
         kernel = Node(ops.Fused(ops.Anchor.NONE, body, (stored,)), operands, joined_origin(body.nodes) or self._origin)
-        return self.parameter(Node(ops.Get(0, stored), [kernel]))
+        return Node(ops.Get(0, stored), [kernel])
 
     def node(self) -> Node:
         """Returns the new fused node. It has no operands that its body no longer reads."""

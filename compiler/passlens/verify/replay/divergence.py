@@ -9,6 +9,7 @@ import numpy as np
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import Node
+from passlens.ir.slices import written_tensors
 from passlens.ir.types import Array, DType
 from passlens.options import Precision
 from passlens.profile.record import Divergence
@@ -51,7 +52,7 @@ class _Search:
         trail = {graph.outputs[name] for name in failed if name in graph.outputs} & suspects.keys()
         for kernel in reversed(list(stepper.calls)):
             if not trail.isdisjoint(graph.users[kernel]):
-                trail |= suspects.keys() & kernel.inputs
+                trail |= suspects.keys() & {part for operand in kernel.inputs for part in written_tensors(operand)}
 
         # NumPy is slow, so only the kernels that lead to a failed output are compared with their own IR.
         stepper, found = self._checker.stepper(), None

@@ -9,6 +9,7 @@ import numpy as np
 
 from passlens.ir import ops
 from passlens.ir.graph import Node
+from passlens.ir.slices import SliceType, elements_in, span
 from passlens.ir.types import Array, DType, TensorType
 from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.linking.weights import as_stored
@@ -43,14 +44,21 @@ class Stepper:
             return value
         if isinstance(node.op, ops.Constant):  # the weights of merged matmuls
             return as_stored(node.op.value, TensorType(DType.of(node.op.value.dtype), node.shape))
-        stored = np.empty([node.shape[axis] for axis in node.type.axes], node.dtype.numpy)
-        if stored.size:
-            self._device.download(self._address(node), stored)
-        return stored.transpose(np.argsort(node.type.axes))
+        return elements_in(self._memory(node), node.type)
 
     def write(self, node: Node, value: Array) -> None:
-        if value.size:
+        if isinstance(node.type, SliceType):
+            memory, row_major = self._memory(node), TensorType(node.dtype, node.shape)
+            elements_in(memory, node.type)[...] = as_stored(value.reshape(node.shape), row_major)
+            self._device.upload(self._address(node), memory)
+        elif value.size:
             self._device.upload(self._address(node), as_stored(value.reshape(node.shape), node.type))
+
+    def _memory(self, node: Node) -> Array:
+        memory = np.empty(span(node.type), node.dtype.numpy)
+        if memory.size:
+            self._device.download(self._address(node), memory)
+        return memory
 
     def _address(self, node: Node) -> int:
         return self._arena + self._offsets[node]

@@ -1,0 +1,62 @@
+"""Tensors that lie within a larger one, so that their concatenation needs no copy."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from passlens.ir.graph import Node, Op
+from passlens.ir.types import Array, Shape, TensorType
+
+
+class SliceType(TensorType, frozen=True):
+    """The type of a slice of a dense tensor with the shape `within`. Its address is that of its first element."""
+
+    within: Shape = ()
+
+    @property
+    def strides(self) -> Shape:
+        return TensorType(self.dtype, self.within, self.order).strides
+
+    def __str__(self) -> str:
+        return f"{TensorType(self.dtype, self.shape, self.order)} in [{','.join(map(str, self.within))}]"
+
+
+class Assembled(Op, frozen=True):
+    """A concatenation whose operands were stored in their places. It is no kernel, and only names their memory."""
+
+    mnemonic = "assembled"
+
+    axis: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        first = operands[0]
+        assert isinstance(first, SliceType)
+        return TensorType(first.dtype, first.within, first.order)
+
+
+def span(tensor: TensorType) -> int:
+    """Returns the number of elements from a tensor's first to its last, including any gaps."""
+    steps = zip(tensor.shape, tensor.strides, strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in steps) if tensor.size else 0
+
+
+def elements_in(memory: Array, tensor: TensorType) -> Array:
+    """Returns a view of a tensor, with its axes in logical order, in the flat array of its span."""
+    strides = [stride * memory.itemsize for stride in tensor.strides]
+    return np.ndarray(tensor.shape, memory.dtype, memory.view(np.uint8), strides=strides)
+
+
+def byte_offsets(whole: Node) -> dict[Node, int]:
+    """Returns where each operand of an `Assembled` starts within it."""
+    assert isinstance(whole.op, Assembled)
+    axis = whole.op.axis
+    starts = itertools.accumulate((part.shape[axis] for part in whole.inputs[:-1]), initial=0)
+    step = whole.type.strides[axis] * whole.dtype.size
+    return {part: start * step for part, start in zip(whole.inputs, starts, strict=True)}
+
+
+def written_tensors(tensor: Node) -> tuple[Node, ...]:
+    """Returns the kernel results that make up a tensor."""
+    return tensor.inputs if isinstance(tensor.op, Assembled) else (tensor,)

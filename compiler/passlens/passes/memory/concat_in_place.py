@@ -1,0 +1,122 @@
+"""Has the kernels before a concatenation store their results in its slices, which leaves it nothing to copy.
+
+    fused(concat(a, b))  ->  assembled(a, b), where a and b have the strides of the whole
+
+Other readers of a part read it in the slice. If one part is no kernel's result, the concatenation's kernel stays, and
+computes only that part.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Container, Sequence
+
+from msgspec import Struct
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.lengths import lengths_of
+from passlens.ir.ops import Anchor, Fn
+from passlens.ir.slices import Assembled, SliceType
+from passlens.ir.split_sum import SplitSum
+from passlens.ir.types import TensorType
+from passlens.passes.analysis.fused_ops import computed_by, fused_nodes, operands_of
+from passlens.passes.base import Context
+from passlens.passes.fusion.editing import EditedKernel
+from passlens.passes.memory.retype import retype
+from passlens.passes.rebuild import Rebuilder
+
+_SECTOR_BYTES = 32  # slices that shared a sector of the cache would lose their vector loads, and write it twice
+_LEAST_SAVED = 0.25  # a kernel that still computes one part is changed only if it saves this share of its result
+
+
+class _Concat(Struct, frozen=True):
+    """A kernel that only concatenates. `placed` has the tensor behind each part that can be stored in place."""
+
+    node: Node  # in the kernel's body
+    axis: int
+    whole: TensorType
+    parts: list[Node]
+    placed: list[Node | None]
+
+    def slice_for(self, part: Node) -> SliceType:
+        return SliceType(self.whole.dtype, part.shape, self.whole.order, self.whole.shape)
+
+
+def concat_in_place(graph: Graph, context: Context) -> Graph:
+    if not context.traits.has_tensor_cores or lengths_of(graph) is not None:
+        return graph
+    found: dict[int, _Concat] = {}  # by the kernel's position, which retyping keeps
+    types: dict[Node, TensorType] = {}
+    taken: set[Node] = set()
+    for kernel, fused in fused_nodes(graph):
+        if concat := _match(graph, kernel, fused, taken):
+            found[graph.positions[kernel]] = concat
+            pairs = zip(concat.placed, concat.parts, strict=True)
+            types |= {tensor: concat.slice_for(part) for tensor, part in pairs if tensor}
+            taken.update(filter(None, concat.placed), graph.users[kernel])
+    if not found:
+        return graph
+    context.rewrites["store_in_slice"] = len(types)
+    positions = {tensor: graph.positions[tensor] for tensor in types}
+    graph = retype(graph, types)
+    concats = {graph.nodes[position]: concat for position, concat in found.items()}
+    new = Rebuilder(graph)
+    for kernel in new.walk(concats):
+        concat, parts = concats[kernel], []
+        for tensor, part in zip(concat.placed, concat.parts, strict=True):
+            if tensor:
+                parts.append(new.replaced[graph.nodes[positions[tensor]]])
+                writer = parts[-1].inputs[0]
+                writer.origin = tuple(dict.fromkeys([*(writer.origin or ()), *(concat.node.origin or ())]))
+            else:
+                computed = part if part.inputs else build.apply(Fn.COPY, part)
+                parts.append(EditedKernel(kernel, new.operands(kernel)).result_for(computed, concat.slice_for(part)))
+        new.replace(graph.users[kernel][0], Node(Assembled(concat.axis), parts), kernel.origin or ())
+    return new.graph().without_dead_nodes()
+
+
+def _match(graph: Graph, kernel: Node, fused: ops.Fused, taken: Container[Node]) -> _Concat | None:
+    """Describes a kernel if it ends in a concatenation, and at most one of its parts needs a kernel."""
+    (result, *others), node = graph.users[kernel], next(iter(fused.body.outputs.values()))
+    if fused.anchor is not Anchor.NONE or others or not isinstance(node.op, views.Concat):
+        return None
+    whole, axis = result.type, node.op.axis
+    parts = _rejoined(node.inputs, axis)
+    starts = itertools.accumulate(part.shape[axis] * whole.strides[axis] * whole.dtype.size for part in parts)
+    # The caller may place a model's output outside the arena.
+    if result in graph.results or any(start % _SECTOR_BYTES for start in starts):
+        return None
+    operands = operands_of(kernel)
+    placed: list[Node | None] = []
+    for part in parts:
+        tensor = operands.get(part)
+        is_free = tensor is not None and tensor not in taken and tensor not in placed
+        placed.append(tensor if tensor and is_free and _may_be_a_slice(graph, tensor, whole) else None)
+    saved = sum(tensor.type.size for tensor in placed if tensor)
+    if placed.count(None) > 1 or (None in placed and saved < _LEAST_SAVED * whole.size):
+        return None
+    return _Concat(node, axis, whole, parts, placed)
+
+
+def _rejoined(parts: Sequence[Node], axis: int) -> list[Node]:
+    """Returns the parts, with a tensor in the place of neighbours that are all its slices in order."""
+    found: list[Node] = []
+    for source, run in itertools.groupby(parts, lambda x: x.inputs[0] if isinstance(x.op, views.Slice) else None):
+        slices = list(run)
+        sizes = [part.shape[axis] for part in slices]
+        starts = itertools.accumulate(sizes, initial=0)
+        in_order = all(x.op == views.Slice(axis, at, 1, x.shape[axis]) for x, at in zip(slices, starts, strict=False))
+        found += [source] if source and in_order and sum(sizes) == source.shape[axis] else slices
+    return found
+
+
+def _may_be_a_slice(graph: Graph, tensor: Node, whole: TensorType) -> bool:
+    """Returns whether a tensor is a kernel's result in the whole's type and layout, and need not be dense."""
+    if not isinstance(tensor.op, ops.Get) or tensor in graph.results or isinstance(computed_by(tensor).op, SplitSum):
+        return False
+    kernels = (node.op for node in (*tensor.inputs, *graph.users[tensor]))
+    if not all(isinstance(op, ops.Fused) and op.anchor not in (Anchor.SORT, Anchor.SCATTER) for op in kernels):
+        return False
+    own, wanted = ([axis for axis in each.axes if tensor.shape[axis] > 1] for each in (tensor.type, whole))
+    return tensor.dtype is whole.dtype and own == wanted
