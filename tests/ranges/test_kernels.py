@@ -51,6 +51,14 @@ def test_kernels_take_a_length_of_zero(target):
     assert {"n": 0} not in run.ranges.capacities
 
 
+def test_kernels_that_differ_only_in_their_length_are_not_shared():
+    """Two towers with one range each have the same kernels, but each must skip by its own length."""
+    m = RangedModel()
+    proto = m.proto(*(m.linear(m.Relu(m.linear(m.tensor(x, 8), 8, 8)), 8, 8) for x in "bn"))
+    points = [{"b": 17, "n": 40}, {"b": 40, "n": 17}]
+    assert_kernels_are_right(m, proto, "cpu", {"b": "17..40", "n": "17..40"}, points)
+
+
 def test_skipping_the_padding_changes_the_kernels_and_not_the_result():
     m = RangedModel()
     proto = m.proto(m.ReduceMean(m.linear(m.tensor("n", 8), 8, 8), axes=[0]))

@@ -30,6 +30,11 @@ def to_text(graph: Graph, origins: bool = False, cache: LineCache | None = None)
     return "\n".join(_lines(graph, origins, {} if cache is None else cache)) + "\n"
 
 
+def limits_text(op: ops.Fused) -> str:
+    """Formats the lengths that limit a fused op's results. It is empty outside a padded graph."""
+    return "".join(f" within{[astuple(limit) for limit in own]}" for own in op.limits)
+
+
 def _lines(graph: Graph, origins: bool, cache: LineCache) -> list[str]:
     names = dict(zip(graph.nodes, _numbers(1 << len(graph.nodes).bit_length()), strict=False))
     lines = []
@@ -63,8 +68,7 @@ def _line_parts(node: Node, origins: bool, cache: LineCache) -> tuple[str, str, 
         )
     elif isinstance(op, ops.Fused):
         body = "\n    ".join(_lines(op.body, origins, cache))
-        limits = "".join(f" within{[astuple(limit) for limit in own]}" for own in op.limits)
-        return f" = fused.{op.anchor.value}(", f"){limits} {{\n    {body}\n}}", node
+        return f" = fused.{op.anchor.value}(", f"){limits_text(op)} {{\n    {body}\n}}", node
     else:
         before, attributes = _op_text(op)
         attributes = f", {attributes}" if attributes and node.inputs else attributes
