@@ -299,7 +299,7 @@ class _Padder(Padding):
         count = digits_of(updates.shape[1])
         x = self._in_layout(data, {0: outer, 1: digits_of(data.shape[1]), 2: inner})
         places = self._in_layout(indices, {0: outer, 1: count, 2: () if indices.shape[2] == 1 else inner})
-        values = self._in_layout(updates, {0: outer, 1: count, 2: inner})
+        values = self.bounded(self._in_layout(updates, {0: outer, 1: count, 2: inner}), [1], None)
         return x.replaced(node.with_inputs([x.node, self.bounded(places, [1], -1).node, values.node]))
 
 
