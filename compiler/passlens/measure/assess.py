@@ -197,7 +197,7 @@ def _at_other_sizes(
     with _step(recorder, "other_sizes", "verifying and timing other sizes", recorder.run.on_cpu):
         for result in verify_sizes(example.source, program, given, options.precision, checks.tolerance, time):
             recorder.emit(RunUpdated(by_size=(results := [*results, result])))
-        return [*results, *verify_sizes_from_data(program, options.precision, checks.tolerance)]
+        return [*results, *verify_sizes_from_data(program, example, options.precision, checks.tolerance)]
 
 
 def _time_reference(example: Example, options: Options, recorder: Recorder) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,18 +56,7 @@ def sizes_to_check(regions: Sequence[Region]) -> list[dict[str, int]]:
     grid = [ends | {varied: size} for ends in (least, largest) for size in sorted(along)]
     chosen = [sizes for sizes in grid if capacity_for(regions, sizes)]
     chosen += [_at(each, -1) for each in regions if not any(capacity_for([each], sizes) for sizes in chosen)]
-    return _distinct(chosen)
-
-
-def sizes_from_data_to_check(regions: Sequence[Region]) -> list[dict[str, int]]:
-    """Returns a segment's least sizes, and seeded random ones in each capacity, which differ from expert to expert."""
-    random = np.random.default_rng(0)
-    drawn = ({name: int(random.choice(sizes)) for name, sizes in region.items()} for region in reversed(regions))
-    return _distinct([_at(regions[-1], 0), *drawn])
-
-
-def _distinct(points: Iterable[dict[str, int]]) -> list[dict[str, int]]:
-    return list({frozenset(sizes.items()): sizes for sizes in points}.values())
+    return list({frozenset(sizes.items()): sizes for sizes in chosen}.values())
 
 
 def example_at(

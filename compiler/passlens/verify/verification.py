@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from passlens.driver.segmenting import Recompiler
 from passlens.errors import InputError
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array, DType
@@ -16,7 +15,7 @@ from passlens.profile.record import SizeResult, Timing, Verdict, Verification
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram
-from passlens.runtime.segments import CompiledSegment, SegmentedProgram
+from passlens.runtime.segments import SegmentedProgram
 from passlens.verify import sizes
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.example import Example, compiled_part, make_example
@@ -28,6 +27,7 @@ from passlens.verify.replay.divergence import first_divergence
 from passlens.verify.replay.padding import Padding
 from passlens.verify.replay.result import Replay
 from passlens.verify.runnable import Runnable
+from passlens.verify.sizes_from_data import segment_examples
 from passlens.verify.verdict import decide
 
 
@@ -45,7 +45,7 @@ def verify_program(
     if verification.status is Verdict.FAILED and not locate:
         return verification, example.inputs
     others = list(verify_sizes(example.source, program, given, precision, tolerance))
-    others += verify_sizes_from_data(program, precision, tolerance)
+    others += verify_sizes_from_data(program, example, precision, tolerance)
     return sizes.joined(verification, others), example.inputs
 
 
@@ -60,24 +60,18 @@ def verify_sizes(
     """Verifies a program for ranges at several sizes, and calls `time` after it has run each. Others have no sizes."""
     if isinstance(runnable, Program):
         for point in sizes.sizes_to_check(sizes.regions_of(runnable)):
-            yield _verify_at(
-                sizes.example_at(source, runnable, point, given), runnable, point, precision, tolerance, time
-            )
+            example = sizes.example_at(source, runnable, point, given)
+            yield _verify_at(example, runnable, point, precision, tolerance, time)
 
 
-def verify_sizes_from_data(runnable: Runnable, precision: Precision, tolerance: float | None) -> Iterator[SizeResult]:
-    """Verifies each segment that is padded for sizes from the data, at several of them.
-
-    No input of the model can be chosen to give such a size, so each segment is verified alone, on generated inputs.
-    """
-    for segment in runnable.segments if isinstance(runnable, SegmentedProgram) else ():
-        if isinstance(segment, CompiledSegment) and isinstance(segment.compile, Recompiler):
-            if segment.padded and segment.record.shapes_from_data:
-                for point in sizes.sizes_from_data_to_check(sizes.regions_of(segment.padded)):
-                    example = sizes.example_at(segment.compile.part.model, segment.padded, point)
-                    yield _verify_at(example, segment.padded, point, precision, tolerance, lambda: None)
-            for program in list(segment.specialisations.values()):
-                yield from verify_sizes_from_data(program, precision, tolerance)
+def verify_sizes_from_data(
+    runnable: Runnable, example: Example, precision: Precision, tolerance: float | None
+) -> Iterator[SizeResult]:
+    """Verifies each segment that is padded for sizes from the data, alone and at several of them."""
+    if isinstance(runnable, SegmentedProgram):
+        first_outputs(runnable, example)
+        for each in segment_examples(runnable):
+            yield _verify_at(each.example, each.program, each.sizes, precision, tolerance, lambda: None)
 
 
 def _verify_at(
