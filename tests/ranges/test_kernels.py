@@ -166,3 +166,12 @@ def test_a_gpus_capacities_are_built_side_by_side_and_recorded_as_cold(tmp_path)
     assert len([span for span in cold.spans if span.problem]) == 3  # each kernel is built once
     waits = [span.start for span in cold.spans if span.name == "compile_kernels"]
     assert len([span for span in cold.spans if span.name == "fuse_pointwise" and span.start < min(waits)]) == 3
+
+
+def test_a_gemv_with_no_rows_ends_before_it_loads_its_weights():
+    m = RangedModel()
+    proto = m.proto(m.MatMul(m.tensor("n", 256), m.weights(256, 256)))
+    with passlens.compile(proto, "cuda:sm_90", "eager", dim_params={"n": "0..16"}) as program:
+        (problem,) = (each for each in program.profile.runs[0].problems if " m2 " in each.name)
+        source = program.profile.artifacts[problem.candidates[0].artifacts["source"]]
+    assert source.index("== 0:  # nothing is needed") < source.index("tl.load(in1")

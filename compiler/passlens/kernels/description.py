@@ -299,6 +299,7 @@ class VariableLimit(Struct, frozen=True):
     stride: int
     extent: int
     length: int
+    may_be_empty: bool = False  # the length is 0 for some inputs
 
     @property
     def period(self) -> int:

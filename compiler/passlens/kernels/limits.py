@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from passlens.ir import ops
 from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Digit, Index, Position, Var, flatten
@@ -21,7 +23,7 @@ def result_limits(node: Node, placed: Mapping[Node, Position], scalars: Scalars)
     if not node.op.limits:
         return ()
     parameters = zip(node.op.body.inputs.values(), node.inputs, strict=True)
-    lengths = next(parameter for parameter, operand in parameters if isinstance(operand.op, Lengths))
+    lengths, slots = next((parameter, x.op.slots) for parameter, x in parameters if isinstance(x.op, Lengths))
 
     def of_result(output: Node, limits: tuple[ops.Limit, ...]) -> Iterator[VariableLimit]:
         if isinstance(output.op, SplitSum):
@@ -30,7 +32,8 @@ def result_limits(node: Node, placed: Mapping[Node, Position], scalars: Scalars)
             position = placed[output]
         for limit in limits:
             digit = flatten(position, output.shape) // limit.stride % limit.extent
-            yield from _on_a_variable(digit, scalars.length(lengths, limit.slot))
+            for found in _on_a_variable(digit, scalars.length(lengths, limit.slot)):
+                yield replace(found, may_be_empty=slots[limit.slot].least == 0)
 
     first, *others = (
         list(of_result(*pair)) for pair in zip(node.op.body.outputs.values(), node.op.limits, strict=True)

@@ -14,6 +14,14 @@ def load_lengths(out: TritonEmitter) -> None:
         out.needed_of_period(limit)
 
 
+def return_if_empty(out: TritonEmitter) -> None:
+    """Ends the kernel if a length is 0, before it loads any weights. Most experts get no token in a decode step."""
+    for limit in (limit for limit in out.kernel.limits if limit.may_be_empty):
+        with out.block([f"if {out.needed_of_period(limit)} == 0:  # nothing is needed"]):
+            out.await_inputs()
+            out.line("return")
+
+
 def skipping_pays(out: TritonEmitter, warps: int) -> bool:
     """Returns whether a memory-bound kernel of this many warps should test its length.
 

@@ -18,7 +18,7 @@ from passlens.codegen.triton.dies import group_blocks_by_die
 from passlens.codegen.triton.epilogue import load_early, load_starts
 from passlens.codegen.triton.gemv import gemv
 from passlens.codegen.triton.language import TritonEmitter, type_name
-from passlens.codegen.triton.padding import load_lengths, return_if_unneeded, skipping_pays
+from passlens.codegen.triton.padding import load_lengths, return_if_empty, return_if_unneeded, skipping_pays
 from passlens.codegen.triton.prefetch import prefetch_weights
 from passlens.codegen.triton.sliced_k import sliced_k_matmul
 from passlens.codegen.triton.strips import reduce_in_strips
@@ -43,6 +43,8 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out.line(f"block = {out.program_id()}")
     out.declare("block")
     load_lengths(out)
+    if isinstance(kernel.core, Matmul):
+        return_if_empty(out)
     load_starts(out)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.is_gemv:
         grid = gemv(out, kernel.core, config)
