@@ -22,13 +22,12 @@ _TILES = (
     *((64, 16, 4), (64, 32, 4), (64, 64, 4), (64, 128, 4), (128, 32, 4), (128, 64, 4), (128, 64, 8), (128, 128, 4)),
     *((128, 128, 8), (256, 32, 4), (256, 64, 8), (128, 256, 8), (256, 128, 8)),
 )  # fmt: skip
-_CDNA_TILES = (*_TILES, (256, 256, 8))
 _SPLIT_TILES = (16, 64), (32, 32), (64, 32), (64, 64)
 _STEP_BYTES = 64, 128, 256, 512  # of a row of either operand
 _SMALL_SIDES = 96  # only a tile with at most this many rows and columns together takes the longest step
 _LARGE_AREA = 128 * 64  # from here on, max mode also varies the AMD options one at a time
 _OTHER_REGISTERS = 24
-_GEMV_WEIGHTS = 128  # that a lane can hold in float32, as it does those of one step
+_GEMV_WEIGHTS, _GEMV_LOADS = 128, 192  # in registers
 _ATOMIC_CLOCKS = 0.25  # for each element that split-K adds
 
 
@@ -54,12 +53,14 @@ class AmdMatmulSpace(SlicedKSpace):
     def _usual(self) -> dict[MatmulConfig, None]:
         """Each tile and step, with the AMD options that suit it."""
         depths = [size // self._element_bytes for size in _STEP_BYTES]
-        tiles = itertools.product(_CDNA_TILES if self._unit.is_cdna else _TILES, depths)
+        tiles = itertools.product(_TILES, depths)
         plain = [
             MatmulConfig(m, n, k, warps, self._usual_stages)
             for (m, n, warps), k in tiles
             if (m + n) * k * self._element_bytes <= self.arch.shared_bytes and (k < depths[-1] or m + n <= _SMALL_SIDES)
         ]
+        if self._unit.is_cdna:  # with a shorter step, this tile spills on gfx942
+            plain.append(MatmulConfig(256, 256, depths[1], 8, self._usual_stages))
         for (m, n), split in itertools.product(_SPLIT_TILES, (2, 4, 8, 32)):
             plain.append(MatmulConfig(m, n, depths[2], 4, self._usual_stages, split))
         return dict.fromkeys(map(self._with_options, plain))
@@ -153,6 +154,9 @@ class AmdGemvSpace(GemvSpace, AmdMatmulSpace):
     """The GEMV configs, and also all configs that use the matrix cores."""
 
     def may_not_fit(self, config: MatmulConfig) -> bool:
-        if config.is_gemv:
-            return config.n * config.k > _GEMV_WEIGHTS * config.warps * self.arch.lanes
-        return super().may_not_fit(config)
+        if not config.is_gemv:
+            return super().may_not_fit(config)
+        # A lane holds one step's weights in float32, and LLVM issues the loads of all steps at once.
+        terms = config.k / (config.warps * self.arch.lanes)
+        loaded = (self.core.m.extent + config.n / 2) * terms * self._steps(config)
+        return config.n * terms > _GEMV_WEIGHTS or loaded > _GEMV_LOADS
