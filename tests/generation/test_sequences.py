@@ -8,7 +8,7 @@ from passlens.runtime.saved import container
 from tests.generation.test_forms import BATCH, CAPACITY, compiled, row_by_row
 from tests.support import decoders
 from tests.support.decoders import tokens
-from tests.support.harness import TARGETS
+from tests.support.harness import NO_GPU, TARGETS
 
 TIMED_TARGETS = [target for target in TARGETS if target != "interpreter"]
 
@@ -17,8 +17,8 @@ def logits_of(sequence, text, cuts):
     return np.concatenate([sequence.run({"input_ids": part})["logits"] for part in np.split(text, cuts, 1)], 1)
 
 
-def assert_follows(logits, text, form=decoders.Concat):
-    np.testing.assert_allclose(logits, row_by_row(form, compiled(form, "cpu"), text), rtol=1e-4, atol=1e-4)
+def assert_follows(logits, text, form=decoders.Concat, target="cpu"):
+    np.testing.assert_allclose(logits, row_by_row(form, compiled(form, target), text), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("target", TIMED_TARGETS)
@@ -35,9 +35,9 @@ def test_sequences_of_a_saved_program_live_side_by_side(target, tmp_path):
         for sequence in sequences:
             sequence.close()
         with program.sequence() as again:  # it gets a cache that another text has used
-            assert_follows(logits_of(again, texts[0], [2, 3]), texts[0])
+            assert_follows(logits_of(again, texts[0], [2, 3]), texts[0], target=target)
     for parts, text in zip(zip(*turns, strict=True), texts, strict=True):
-        assert_follows(np.concatenate(parts, 1), text)
+        assert_follows(np.concatenate(parts, 1), text, target=target)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_timing_repeats_the_last_call_and_changes_no_state(target):
             assert len(program.last_run) == pieces
             assert len(program.time(2)) == 2
             assert len(program.time_launches(1)) == sum(len(each.linked.steps) for each in program.last_run)
-    assert_follows(np.concatenate(parts, 1), text, decoders.GroupedQuery)
+    assert_follows(np.concatenate(parts, 1), text, decoders.GroupedQuery, target)
 
 
 def test_a_closed_sequence_and_a_closed_program_say_so(tmp_path):
@@ -105,3 +105,14 @@ def test_a_closed_sequence_and_a_closed_program_say_so(tmp_path):
     with pytest.raises(passlens.Error, match="program is closed"):
         left_open.run({"input_ids": tokens(BATCH, 1)})
     left_open.close()
+
+
+@pytest.mark.parametrize("target", [] if NO_GPU else ["cuda"])
+def test_a_loop_on_the_gpu_is_queued_ahead_and_keeps_every_result(target):
+    torch = pytest.importorskip("torch")
+    program, text = compiled(decoders.GroupedQuery, target), tokens(BATCH, CAPACITY)
+    parts = [torch.from_numpy(part.copy()).cuda() for part in np.split(text, range(14, CAPACITY), 1)]
+    for _ in range(3):  # the later rounds reuse the blocks of dropped results
+        with program.sequence() as sequence:
+            results = [torch.from_dlpack(sequence.run({"input_ids": part})["logits"]) for part in parts]
+        assert_follows(torch.cat(results, 1).cpu().numpy(), text, decoders.GroupedQuery, target)

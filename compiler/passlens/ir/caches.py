@@ -22,8 +22,8 @@ class Cache(Input, frozen=True):
 class Append(Op, frozen=True):
     """A cache with new elements written into it. Its operands are the cache, the new elements and their starts.
 
-    Each new element moves along `axis` by its start. A kernel stores only the new elements, into the cache's own
-    memory. So a reader of the cache itself may rely only on the elements before the starts.
+    Each new element moves along `axis` by its start, for which the starts are broadcast. A kernel stores only the new
+    elements, into the cache's own memory. So a reader of the cache itself may rely only on those before the starts.
     """
 
     mnemonic = "append"
@@ -33,7 +33,8 @@ class Append(Op, frozen=True):
     def infer(self, *operands: TensorType) -> TensorType:
         cache, new, starts = operands
         fits = all(largest(size) <= room for size, room in zip(new.shape, cache.shape, strict=True))
-        require(fits and new.dtype is cache.dtype and starts.shape == new.shape, "it does not fit the cache", *operands)
+        has_starts = all(own in (1, size) for own, size in zip(starts.shape, new.shape, strict=True))
+        require(fits and has_starts and new.dtype is cache.dtype, "it does not fit the cache", *operands)
         return TensorType(cache.dtype, cache.shape)
 
     def evaluate(self, cache: Array, new: Array, starts: Array) -> Array:
@@ -70,7 +71,8 @@ def present_of(past: Node, new: Node, starts: Node, axis: int) -> Node:
 
 def append(cache: Node, new: Node, starts: Node, axis: int) -> Node:
     """Builds an `Append`. The starts must broadcast to the new elements."""
-    return Node(Append(axis), [cache, new, build.broadcast(build.cast(starts, DType.I64), new.shape)])
+    starts = build.reshape(build.cast(starts, DType.I64), (1,) * (new.rank - starts.rank) + starts.shape)
+    return Node(Append(axis), [cache, new, starts])
 
 
 def caches_of(graph: Graph) -> dict[Node, Cache]:

@@ -15,7 +15,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -62,6 +62,9 @@ class Symbol(Struct, frozen=True, eq=False):
         default_factory=lambda: collections.deque(maxlen=_REMEMBERED_COMPARISONS)
     )
 
+    # The results of arithmetic on its tables. Each layer of a model repeats the same, and a table may be large.
+    results: dict[Hashable, Any] = {}
+
     def size(self) -> Any:
         """Returns the dimension's size: a `Length`, or an `int` if it has one value."""
         return Table((self,), self.values).as_size()
@@ -94,7 +97,7 @@ class Table(Struct, frozen=True, eq=False, dict=True):
         table = self.simplified()
         rest, symbols, factors = table.values.astype(np.int64, copy=False), list(table.symbols), []
         for axis in reversed(range(rest.ndim)):
-            pivot = np.unravel_index(np.flatnonzero(rest)[0], rest.shape)
+            pivot = np.unravel_index(_first_nonzero(rest), rest.shape)
             line = _primitive(rest[(*pivot[:axis], slice(None), *pivot[axis + 1 :])])
             others = rest.take([pivot[axis]], axis) // line[pivot[axis]]
             if (others * line.reshape(-1, *[1] * (rest.ndim - axis - 1)) == rest).all():
@@ -102,13 +105,17 @@ class Table(Struct, frozen=True, eq=False, dict=True):
                 rest = others.squeeze(axis)
         if not symbols:
             return _product(int(rest), factors)
-        last, first = _primitive(rest), np.flatnonzero(rest)[0]
+        last, first = _primitive(rest), _first_nonzero(rest)
         return _product(int(rest.flat[first] // last.flat[first]), [*factors, Table(tuple(symbols), last)])
+
+
+def _first_nonzero(values: Array) -> int:
+    return int(np.argmax(values != 0))
 
 
 def _primitive(values: Array) -> Array:
     """Divides integers by their greatest common divisor, with the sign that makes the first nonzero one positive."""
-    divisor = np.gcd.reduce(values, axis=None) * np.sign(values.flat[np.flatnonzero(values)[0]])
+    divisor = np.gcd.reduce(values, axis=None) * np.sign(values.flat[_first_nonzero(values)])
     return np.asarray(values // divisor)
 
 
@@ -130,6 +137,29 @@ def combine(function: Callable[..., Any], *operands: Any) -> Table:
 
     with np.errstate(all="ignore"):
         return Table(symbols, np.broadcast_to(function(*map(spread, tables)), shape))
+
+
+def remembered(what: Hashable, operands: Iterable[Any], compute: Callable[[], Any]) -> Any:
+    """Returns `compute()`, which does `what` to these lengths, tables and numbers. It is computed only once."""
+    operands = tuple(operands)
+    if not (varying := [x for x in operands if isinstance(x, Length | Table) and x.symbols]):
+        return compute()
+    keys = (
+        (x.coefficient, x.factors) if isinstance(x, Length) else x if isinstance(x, Table) else repr(x)
+        for x in operands
+    )
+    key, results = (what, *keys), varying[0].symbols[0].results
+    if key not in results:
+        results[key] = compute()
+    return results[key]
+
+
+def _combined_size(function: Callable[..., Any], *operands: Any) -> Any:
+    return remembered(function, operands, lambda: combine(function, *operands).as_size())
+
+
+def _multiplied(*values: Any) -> Any:
+    return math.prod(values)
 
 
 def decide(condition: Table) -> bool:
@@ -214,7 +244,7 @@ class Length:
     def __add__(self, other: Any) -> Any:
         if self._is_multiple_of_the_same(other):
             return _product(self.coefficient + other.coefficient, self.factors)
-        return self if isinstance(other, int) and not other else combine(np.add, self, other).as_size()
+        return self if isinstance(other, int) and not other else _combined_size(np.add, self, other)
 
     @_takes_sizes
     def __mul__(self, other: Any) -> Any:
@@ -223,7 +253,7 @@ class Length:
         factors, shared = (*self.factors, *other.factors), set(self.symbols) & set(other.symbols)
         overlapping = [factor for factor in factors if not shared.isdisjoint(factor.symbols)]
         apart = _product(self.coefficient * other.coefficient, (x for x in factors if x not in overlapping))
-        return apart * combine(lambda *values: math.prod(values), *overlapping).as_size() if shared else apart
+        return apart * _combined_size(_multiplied, *overlapping) if shared else apart
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -242,7 +272,7 @@ class Length:
     @_takes_sizes
     def __floordiv__(self, divisor: Any) -> Any:
         quotient = self._quotient(_nonzero(divisor))
-        return combine(np.floor_divide, self, divisor).as_size() if quotient is None else quotient
+        return _combined_size(np.floor_divide, self, divisor) if quotient is None else quotient
 
     @_takes_sizes
     def __rfloordiv__(self, dividend: Any) -> Any:
@@ -250,7 +280,7 @@ class Length:
 
     @_takes_sizes
     def __mod__(self, divisor: Any) -> Any:
-        return combine(np.mod, self, divisor).as_size() if self._quotient(_nonzero(divisor)) is None else 0
+        return _combined_size(np.mod, self, divisor) if self._quotient(_nonzero(divisor)) is None else 0
 
     @_takes_sizes
     def __rmod__(self, dividend: Any) -> Any:
@@ -346,7 +376,7 @@ def minimum(a: int, b: int) -> int:
     """Returns the smaller of two sizes at each size. `min` would split the range where they cross."""
     if largest(a) <= least(b) or largest(b) <= least(a):
         return a if largest(a) <= least(b) else b
-    size: int = combine(np.minimum, a, b).as_size()
+    size: int = _combined_size(np.minimum, a, b)
     return size
 
 

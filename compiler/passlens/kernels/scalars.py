@@ -154,7 +154,8 @@ class Scalars:
         (cache, new, starts), axis = append.inputs, append.op.axis
         if build.uniform_value(starts) == 0:
             return position
-        start = self._lookup(self.element(starts, position), cache.shape[axis] - new.shape[axis] + 1)
+        own = views.Broadcast(new.shape).source(position, starts.shape)
+        start = self._lookup(self.element(starts, own), cache.shape[axis] - new.shape[axis] + 1)
         return _with(position, axis, position[axis] + start)
 
     def as_stored(self, number: int, dtype: DType) -> int:

@@ -37,7 +37,7 @@ class StepProbe:
         for past in (self._pasts[0], self._pasts[len(self._pasts) // 2], self._pasts[-1]):
             rows = np.maximum(past - np.arange(self._sizes[BATCH]) * ragged, 0)
             for node, starts in self._evaluate(writes, past, rows).items():
-                if (starts.reshape(len(rows), -1) != rows[:, None]).any() if ragged else (starts != past).any():
+                if (starts.reshape(len(starts), -1) != (rows[:, None] if ragged else past)).any():
                     return node
         return None
 

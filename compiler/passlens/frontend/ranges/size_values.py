@@ -121,10 +121,13 @@ def _apply(op: Op, dtypes: Sequence[DType], arguments: Sequence[Element]) -> Ele
         spread = np.broadcast_arrays(*typed)
         return evaluate(Node(op, list(map(build.constant, spread))), spread)
 
-    table = symbolic.combine(on_arrays, *arguments).simplified()
-    if not table.symbols:
-        return table.values[()]
-    return table.as_size() if table.values.dtype.kind == "i" else table
+    def computed() -> Element:
+        table = symbolic.combine(on_arrays, *arguments).simplified()
+        if not table.symbols:
+            return table.values[()]
+        return table.as_size() if table.values.dtype.kind == "i" else table
+
+    return symbolic.remembered((op, *dtypes), arguments, computed)
 
 
 def _factored(op: Op, dtypes: Sequence[DType], arguments: Sequence[Element]) -> int | None:
