@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from passlens.codegen.artifacts import Executable
-from passlens.driver.steps import Services, optimise
+from passlens.driver.steps import Services
 from passlens.errors import CompileError, DeviceError
 from passlens.ir.graph import Graph
 from passlens.ir.ops import Anchor
@@ -23,6 +25,9 @@ from passlens.linking.linker import Linker
 from passlens.linking.weights import weight_bytes
 from passlens.options import Mode, Options
 from passlens.passes import pipeline
+from passlens.passes.base import Context
+from passlens.passes.manager import PassManager
+from passlens.passes.memory.retype import with_stored_caches
 from passlens.platforms import back_end_of
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Stage, Variant
@@ -73,11 +78,44 @@ class _Fused(Struct, frozen=True):
     options: Options
     graph: Graph
     problems: list[KernelProblem]
+    before: dict[str, Graph]  # the graph at the place of each pass worth trying, whether or not that ran
+    changed_by: set[str]
 
     @classmethod
     def of(cls, graph: Graph, target: Target, options: Options, recorder: Recorder) -> _Fused:
-        fused = optimise(graph, target, options, recorder.aside())
-        return cls(options, fused, find_problems(fused))
+        return cls._continued({next(iter(pipeline.REQUIRED)): graph}, set(), target, options, recorder)
+
+    def switched(self, name: str, target: Target, recorder: Recorder) -> _Fused:
+        """Returns the variant with a pass added or skipped. No pass runs again unless that changes the graph."""
+        options, graph = _changed(self.options, [name]), self.before[name]
+        if name in pipeline.EXTRA:
+            run = next(passes[name] for passes in pipeline.STAGES.values() if name in passes)
+            makes_a_difference = run(graph, Context(options, back_end_of(target.arch).traits)) is not graph
+        else:
+            makes_a_difference = name in self.changed_by
+        if not makes_a_difference:
+            return replace(self, options=options)
+        earlier = dict(itertools.takewhile(lambda item: item[0] != name, self.before.items()))
+        return self._continued(earlier | {name: graph}, self.changed_by & earlier.keys(), target, options, recorder)
+
+    @classmethod
+    def _continued(
+        cls, before: dict[str, Graph], changed_by: set[str], target: Target, options: Options, recorder: Recorder
+    ) -> _Fused:
+        """Runs the passes from the last one in `before` on."""
+        first, graph = before.popitem()
+        manager = PassManager(options, back_end_of(target.arch).traits, recorder.aside())
+        places = (
+            (stage, name, listed) for stage, listed in pipeline.stages(options) for name in pipeline.STAGES[stage]
+        )
+        for stage, name, listed in itertools.dropwhile(lambda place: place[1] != first, places):
+            if name in pipeline.WORTH_TRYING:
+                before[name] = graph
+            if name in listed and (result := manager.run(graph, stage, {name: listed[name]})) is not graph:
+                graph = result
+                changed_by.add(name)
+        graph = with_stored_caches(graph)
+        return cls(options, graph, find_problems(graph), before, changed_by)
 
     @property
     def uses(self) -> dict[str, int]:
@@ -91,10 +129,11 @@ def _with_problems(ids: set[str], graph: Graph, target: Target, options: Options
     """
 
     def problems_with(names: Sequence[str]) -> dict[str, int]:
-        return _Fused.of(graph, target, _changed(options, names), recorder).uses
+        return functools.reduce(lambda fused, name: fused.switched(name, target, recorder), names, as_it_is).uses
 
     with recorder.span("find_pinned_variant", Stage.OPTIMISE):
-        plain = problems_with([])
+        as_it_is = _Fused.of(graph, target, options, recorder)
+        plain = as_it_is.uses
         if ids <= plain.keys():
             return options
         names = [name for name in _passes_to_try(options) if problems_with([name]) != plain]
@@ -112,7 +151,7 @@ class _Search:
         self._best: LoadedProgram | None = None
 
     def run(self, options: Options) -> Options:
-        caches, best = self._services.caches, self._fuse(options)
+        caches, best = self._services.caches, _Fused.of(self._graph, self._target, options, self._recorder)
         graph_key = best.uses, _passes_to_try(options)
         kept = caches.variant(graph_key, self._target)
         if kept is None:
@@ -131,7 +170,7 @@ class _Search:
 
     def _try_each(self, best: _Fused) -> list[str]:
         for name in _passes_to_try(best.options):
-            other = self._fuse(_changed(best.options, [name]))
+            other = best.switched(name, self._target, self._recorder)
             if other.uses == best.uses:
                 continue
             variant = Variant(name, is_added=name in pipeline.EXTRA)
@@ -158,9 +197,6 @@ class _Search:
         finally:
             loser.loader.close()
         return variant.kept
-
-    def _fuse(self, options: Options) -> _Fused:
-        return _Fused.of(self._graph, self._target, options, self._recorder)
 
     def _load(self, fused: _Fused, label: str) -> LoadedProgram:
         services = self._services
