@@ -15,7 +15,7 @@ from passlens.tuning.quick_tune_lists import shipped_list
 from tests.support.built import attention, built, eager_pick, gemm, heaviest
 from tests.support.cases import CASES
 from tests.support.graphs import Model
-from tests.support.harness import check
+from tests.support.harness import Case, check
 
 
 class AmdInterpreter(Interpreter, Amd):
@@ -109,7 +109,7 @@ def test_the_options_reach_triton():
     _, log = built(problem, "gfx942", f"{tile},nonkdim=16,kpack=2,waves_per_eu=3")
     assert "v_mfma_f32_16x16x16" in log.texts["assembly"]
     assert "kWidth = 8" in log.texts["mlir"]
-    assert (log.analysis.occupancy.warps, log.analysis.occupancy.limit) == (12, "registers")
+    assert (log.analysis.occupancy.warps, log.analysis.occupancy.limit) == (12, "waves_per_eu")
 
 
 @pytest.mark.parametrize(
@@ -138,3 +138,16 @@ def test_every_listed_config_applies_to_its_architecture(arch):
         listed = [space.config_type.parse(x) for configs in shipped_list(arch)[family].values() for x in configs]
         assert listed
         assert not [config for config in (*listed, *space.configs()) if space.why_invalid(config)]
+
+
+def decode_step(m):
+    q, k, v = (m.input(1, 2, 1, 32) for _ in "qkv")
+    keys, values = (m.Concat(m.input(1, 2, 299, 32), new, axis=2) for new in (k, v))
+    return m.MatMul(m.Softmax(m.MatMul(q, m.Transpose(keys, perm=[0, 1, 3, 2]))), values), keys, values
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+def test_a_decode_step_writes_its_kv_cache_with_one_warp_in_a_block(arch, interpret_as):
+    interpret_as(arch)
+    (problem,) = check(Case(decode_step), "interpreter", precision="fp16").problems
+    assert ",warps=1," in problem.winner.config

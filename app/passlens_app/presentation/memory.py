@@ -43,7 +43,7 @@ def peak_memory(run: Run) -> Bars:
 
 def _bar(tree: LayerTree, held: HeldTensor, scale: int, total: int) -> Bar:
     tensor = held.tensor
-    writer, reader = (layer and tree.short_name(layer) for layer in (held.writer, held.last_reader))
+    writer, reader = (tree.short_name(layer) if layer else None for layer in (held.writer, held.last_reader))
     caption = f"{units.size(tensor.bytes)} · {units.percent(tensor.bytes / total)}"
     swatch = _ROLES.get(tensor.role) or (_IN_USE if 0 in (tensor.writer, tensor.last_reader) else _WAITING)
     tip = lines_of(

@@ -60,6 +60,7 @@ class Usage(Struct, frozen=True):
     shared_bytes: int
     scalar_registers: int = 0  # for each warp
     tensor_memory_columns: int = 0
+    reserved_registers: int = 0  # LLVM enforces `waves_per_eu` by reserving more registers than a thread uses
 
 
 def occupancy(usage: Usage, arch: Architecture) -> Occupancy | None:
@@ -70,8 +71,10 @@ def occupancy(usage: Usage, arch: Architecture) -> Occupancy | None:
     blocks = {OccupancyLimit.WARPS: limits.warps // usage.warps}
     if shared := _rounded_up(usage.shared_bytes + limits.reserved_shared_bytes, limits.shared_step):
         blocks[OccupancyLimit.SHARED_MEMORY] = limits.shared_bytes // shared
-    if registers := _rounded_up(usage.registers, limits.register_step):
-        blocks[OccupancyLimit.REGISTERS] = limits.registers // registers * _PARTITIONS // usage.warps
+    counts = {OccupancyLimit.REGISTERS: usage.registers, OccupancyLimit.WAVES_PER_EU: usage.reserved_registers}
+    for limit, count in counts.items():
+        if count:
+            blocks[limit] = limits.registers // _rounded_up(count, limits.register_step) * _PARTITIONS // usage.warps
     if limits.scalar_registers and usage.scalar_registers:
         warps = limits.scalar_registers // usage.scalar_registers * _PARTITIONS
         blocks[OccupancyLimit.SCALAR_REGISTERS] = warps // usage.warps

@@ -23,6 +23,7 @@ class OccupancyLimit(StrEnum):
     SCALAR_REGISTERS = "scalar registers"
     TENSOR_MEMORY = "tensor memory"
     BLOCKS = "blocks"
+    WAVES_PER_EU = "waves_per_eu"  # AMD's config field
 
 
 @dataclass(frozen=True)

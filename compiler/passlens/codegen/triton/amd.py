@@ -37,9 +37,12 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     assembly = log.texts["assembly"] = lowering.run("amdgcn")
     registers = number_in_report(r"\.vgpr_count:\s+(\d+)", assembly)  # accumulation registers included
     spill_bytes = number_in_report(r"\.private_segment_fixed_size:\s+(\d+)", assembly)
-    # LLVM enforces `waves_per_eu` by reserving more registers than the kernel uses.
-    reserved = (number_in_report(rf"Num{kind}GPRsForWavesPerEU: (\d+)", assembly) for kind in "VS")
-    log.analysis = lowering.analysis(amdgcn.read(assembly), *reserved)
+    log.analysis = lowering.analysis(
+        amdgcn.read(assembly),
+        registers,
+        scalar_registers=number_in_report(r"NumSGPRsForWavesPerEU: (\d+)", assembly) or 0,
+        reserved_registers=number_in_report(r"NumVGPRsForWavesPerEU: (\d+)", assembly) or 0,
+    )
     return lowering.binary(lowering.run("hsaco"), registers, spill_bytes)
 
 

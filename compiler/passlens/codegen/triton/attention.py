@@ -260,11 +260,14 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     precision, cuts = out.input_precision(core.operands), bf16_parts(core.operands, out.arch)
     out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
     write_operand(out, v, core.v, core, (core.key, core.width), core.key, keys.by_tma)
-    along_rows = out.tile_ranges[core.key]
+    along_rows, copies = out.tile_ranges[core.key], list(filter(core.copies, out.kernel.stores))
+    if not out.arch.is_nvidia:  # a block of one warp lacks the registers to hold both tiles
+        out.store_all(store for store in copies if store.buffer == core.value_copy)
+        copies = [store for store in copies if store.buffer != core.value_copy]
     out.tile(core.key, keys.size, 1, keys.number, name)
     write_operand(out, k, core.k, core, (core.depth, core.key), core.depth, keys.by_tma)
     along_columns = out.tile_ranges[core.key]
-    for store in filter(core.copies, out.kernel.stores):  # store after both loads, so that neither waits behind it
+    for store in copies:  # store after both loads, so that neither waits behind it
         out.resume(core.key, along_rows if store.buffer == core.value_copy else along_columns)
         out.store_all([store])
     out.resume(core.key, along_columns)

@@ -48,8 +48,8 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
     registers = number_in_report(r"Used (\d+) registers", report)
-    static_shared_bytes = number_in_report(r"(\d+) bytes smem", report)
-    log.analysis = lowering.analysis(sass.read(code, source.name, capability), registers, None, static_shared_bytes)
+    static_shared_bytes = number_in_report(r"(\d+) bytes smem", report) or 0
+    log.analysis = lowering.analysis(sass.read(code, source.name, capability), registers, static_shared_bytes)
     return lowering.binary(code, registers, number_in_report(r"(\d+) bytes spill stores", report))
 
 

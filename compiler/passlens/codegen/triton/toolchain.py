@@ -111,15 +111,11 @@ class Lowering:
         return int(self.metadata.get("num_warps", self._source.warps))
 
     def analysis(
-        self,
-        code: Sequence[Instruction],
-        registers: int | None,
-        scalar_registers: int | None = None,
-        static_shared_bytes: int | None = None,
+        self, code: Sequence[Instruction], registers: int | None, static_shared_bytes: int = 0, **more_usage: int
     ) -> Analysis:
         """Returns the finished kernel's occupancy and main loop, given its code and the assembler's report."""
-        shared = self.metadata["shared"] + (static_shared_bytes or 0)
-        usage = Usage(self.warps, registers or 0, shared, scalar_registers or 0, self.metadata.get("tmem_size") or 0)
+        shared, columns = self.metadata["shared"] + static_shared_bytes, self.metadata.get("tmem_size") or 0
+        usage = Usage(self.warps, registers or 0, shared, tensor_memory_columns=columns, **more_usage)
         return Analysis(occupancy(usage, self._arch) if registers is not None else None, main_loop(code))
 
     def binary(self, code: bytes, registers: int | None, spill_bytes: int | None) -> Binary:
