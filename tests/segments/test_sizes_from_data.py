@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 import passlens
 from passlens.driver.segmenting import Recompiler
@@ -199,6 +199,19 @@ def test_the_forecast_has_the_bound_that_the_model_shows_or_else_the_users(build
     y = build(m, m.tensor("n", 4))
     assert tuple(map(symbolic.largest, forecast_of(m, y, bound=50, n="1..10").shapes[y])) == largest
     assert any(size.bound is None for size in forecast_of(m, y, n="1..10").from_data.values()) == needs_bound
+
+
+def test_a_branch_on_data_has_the_shape_that_both_sides_declare():
+    m = RangedModel()
+    x = m.tensor("n", 4)
+
+    def branch(operator):
+        result = helper.make_tensor_value_info(operator, TensorProto.FLOAT, ["n", 4])
+        return helper.make_graph([helper.make_node(operator, [x], [operator])], operator, [], [result])
+
+    y = m.If(m.Greater(m.ReduceSum(x), 0.0), then_branch=branch("Neg"), else_branch=branch("Abs"))
+    forecast = forecast_of(m, y, n="1..10")
+    assert forecast.shapes[y] == forecast.shapes[x]
 
 
 def test_sizes_that_the_model_needs_equal_are_tied_behind_the_host():

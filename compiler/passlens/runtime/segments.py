@@ -117,7 +117,7 @@ class CompiledSegment:
                 f"program's bound of {self.record.data_bound:,} on sizes from the data. "
                 "Give less data, or build the program with a larger --data-bound."
             )
-        remedy = "Run such inputs before saving it, or use passlens.compile."
+        remedy = f"{self.record.unpadded or ''} Run such inputs before saving it, or use passlens.compile.".lstrip()
         if self.record.needs_bound:
             remedy = f"Build it with --data-bound N, the largest size at {self.record.needs_bound}."
         shapes = (f"{name} {list(np.shape(value))}" for name, value in self.unguarded(inputs).items())

@@ -94,10 +94,14 @@ SELECTIONS: dict[str, Callable[[Operands], list[Typed]]] = {
 }
 
 
-def inferred(x: Operands, model: ModelFile) -> dict[str, Typed]:
-    """Returns the types of those results whose every axis ONNX's shape inference can tell."""
+def inferred(x: Operands, model: ModelFile, dimensions: Mapping[str, Any]) -> dict[str, Typed]:
+    """Returns the types of those results whose every axis ONNX's shape inference can tell.
+
+    `dimensions` has the sizes of the model's own symbolic dimensions, which a subgraph may declare its results with.
+    """
     lengths = {f"length {id(size)}": size for own in x.types.values() for size in own.shape if symbolic.varies(size)}
-    labels = {size: label for label, size in lengths.items()}  # equal lengths get one label
+    lengths |= dimensions
+    labels = {size: label for label, size in lengths.items() if symbolic.varies(size)}  # equal lengths get one label
     types = {
         name: onnx.helper.make_tensor_type_proto(code, [labels.get(size, size) for size in shape])
         for name, (code, shape) in x.types.items()

@@ -128,6 +128,7 @@ class _Walk:
         self._dry_run = DryRun(model, self._values)
         self._unequal: collections.deque[tuple[Length, Any]] = collections.deque()  # at the latest node
         self._symbols: dict[str, Any] = {}  # each symbol's size, in the order in which they arose
+        self._dimensions: dict[str, Any] = {}  # the sizes of the inputs' symbolic dimensions
         self._declared: dict[str, Typed] = {}
         self._unknown: dict[str, str] = {}
         self._from_data: dict[str, DataSize] = {}
@@ -140,6 +141,8 @@ class _Walk:
         for value in self._model.inputs:
             if value.name in shapes:
                 self._declare(value.name, Typed(value.type.tensor_type.elem_type, shapes[value.name]))
+                named = zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=False)
+                self._dimensions |= {dim.dim_param: size for dim, size in named if dim.dim_param}
             else:
                 self._unknown[value.name] = f"the input '{value.name}'"
         self._add_all(topological_order(self._model.proto.graph.node))
@@ -209,7 +212,7 @@ class _Walk:
             if operator_name(node) in SELECTIONS and isinstance(error, UnsupportedError):
                 results = dict(zip(node.output, self._selected(operands), strict=False))
             else:
-                results = inferred(operands, self._model)
+                results = inferred(operands, self._model, self._dimensions)
         for name in filter(None, node.output):
             if name in results:
                 self._declare(name, results[name])

@@ -37,6 +37,8 @@ def segment_examples(program: SegmentedProgram) -> Iterator[SegmentExample]:
             for sizes in _sizes_to_check(padded, ran, given):
                 binding = padded.binding_at(sizes)
                 assert binding
+                if not any(output.size for output in binding.outputs.values()):
+                    continue  # there would be nothing to compare
                 real = {name: _resized(x, binding.inputs[name].shape) for name, x in step.inputs.items() if np.size(x)}
                 yield SegmentExample(make_example(models[padded], binding.inputs, real), padded, sizes)
 
