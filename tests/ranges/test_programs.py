@@ -30,6 +30,14 @@ def test_one_program_takes_every_size_with_no_compile(pooled, monkeypatch, tmp_p
     assert container.read(path).version == 2
 
 
+def test_a_kernels_operations_are_counted_at_the_profiled_size():
+    m = RangedModel()
+    proto = m.proto(m.MatMul(m.tensor("n", 8), m.weights(8, 8)))
+    with passlens.compile(proto, "cpu", "eager", dim_params={"n": "17..40"}, inputs=m.feeds_at(n=20)) as program:
+        (problem,) = program.profile.runs[0].problems
+    assert (problem.flops, problem.bytes) == (2 * 20 * 8 * 8, 4 * (8 * 8 + 2 * 20 * 8))
+
+
 def test_the_capacities_share_their_weights_and_arena(pooled):
     _, _, program = pooled
     (run,) = program.profile.runs

@@ -83,6 +83,8 @@ def test_routed_experts_take_any_input_with_no_bound_given(target, monkeypatch, 
         (run,) = program.profile.runs
         assert [(x.padded, x.shapes_from_data) for x in run.segments] == [(True, False), (False, False), (True, True)]
         assert sum(problem.uses for problem in run.problems) == len(run.launches)
+        rows = CHOSEN * 12  # of all experts together, where each has the capacity for that many
+        assert sum(x.flops * x.uses for x in run.problems if x.name.endswith("n16 k8")) == 2 * rows * 16 * WIDTH
         check(program)
         if target != "interpreter":  # its programs cannot be saved
             program.save(path := tmp_path / "m.plx")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,18 +14,21 @@ from passlens.driver.footprint import check_memory
 from passlens.frontend.model_file import ModelFile
 from passlens.frontend.ranges.capacities import PaddedModel
 from passlens.frontend.ranges.plan import RangePlan
+from passlens.kernels.counts import Counts
+from passlens.kernels.padded_counts import at_lengths
 from passlens.kernels.problems import find_problems
+from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.linking.shared_weights import SharedWeights
 from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
 from passlens.profile.events import ProblemFound, RunUpdated
-from passlens.profile.record import CAPACITY_LANE, Stage
+from passlens.profile.record import CAPACITY_LANE, Problem, Stage
 from passlens.profile.recorder import Recorder
 from passlens.profile.text.ranges import sizes_text
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.dlpack import Borrowed
 from passlens.runtime.program import Program
-from passlens.runtime.ranged_program import RangedProgram, bind
+from passlens.runtime.ranged_program import Binding, RangedProgram, bind
 from passlens.runtime.ranges import Capacity, Shapes
 from passlens.runtime.targets import Target
 from passlens.tuning.candidates import BuildContext
@@ -107,7 +110,19 @@ def padded_program(
     recorder.emit(RunUpdated(ranges=plan.record()))
     first = bind(padded, plan.shapes)
     assert first
+    for problem in counted_at(first, list(recorder.run.problems)):
+        recorder.emit(ProblemFound(problem))
     return RangedProgram(plan.ranges, padded, first, recorder.profile, compiler)
+
+
+def counted_at(binding: Binding, problems: Iterable[Problem]) -> Iterator[Problem]:
+    """Yields those of the problems that a padded program has, with the operations and bytes that one size needs."""
+    linked, lengths = binding.program.linked, [x.at(binding.point) for x in binding.capacity.lengths]
+    assert isinstance(linked, LinkedProgramWithGraph)
+    kernels = {each.id: each for each in find_problems(linked.graph)}
+    for problem in (problem for problem in problems if problem.id in kernels):
+        counts = at_lengths(kernels[problem.id], Counts(problem.flops or 0, problem.bytes or 0), lengths)
+        yield dataclasses.replace(problem, flops=counts.flops, bytes=counts.bytes)
 
 
 def build_and_record(

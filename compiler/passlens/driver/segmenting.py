@@ -9,13 +9,13 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from passlens.driver import steps
-from passlens.driver.ranges import build_capacities
+from passlens.driver.ranges import build_capacities, counted_at
 from passlens.frontend.dims import GivenSizes
 from passlens.frontend.model_file import ModelFile
 from passlens.inputs.example import example_inputs, input_types
@@ -76,11 +76,8 @@ class Segmenter:
         self._recorder.emit(RunUpdated(shapes={name: list(shape) for name, shape in padding.shapes.items()}))
         program, records = self._segmented(model, padding, given, 1.0)
         check_pins(self._problems, self._options)
-        for alike in self._problems.values():  # a kernel that several segments have is one problem
-            used = [problem for problem in alike if problem.uses] or alike
-            nodes = [name for problem in used for name in problem.onnx_nodes]
-            uses = sum(problem.uses for problem in alike)
-            self._recorder.emit(ProblemFound(dataclasses.replace(alike[-1], uses=uses, onnx_nodes=nodes)))
+        for alike in self._problems.values():
+            self._recorder.emit(ProblemFound(_merged(alike)))
         self._recorder.emit(RunUpdated(arena_bytes=self._arena_bytes, weight_bytes=self._weight_bytes))
         self._recorder.emit(RunUpdated(launches=self._launches, segments=records, ranges=padding.record()))
         return program
@@ -155,7 +152,10 @@ class Segmenter:
         with contextlib.ExitStack() as undo:
             for capacity, program in built:
                 padded.append((capacity, undo.enter_context(program)))
-                self._count(is_run=capacity.point_of(shapes) is not None)
+                if binding := bind(padded[-1:], shapes):
+                    self._note(counted_at(binding, self._built_problems()))
+                else:
+                    self._note((dataclasses.replace(x, uses=0) for x in self._built_problems()), is_run=False)
             undo.pop_all()
         self._arena_bytes += max(program.linked.arena_bytes for _, program in padded)
         self._weight_bytes += sum(x.size for x in {x for _, program in padded for x in program.linked.weights})
@@ -179,7 +179,7 @@ class Segmenter:
             program = steps.build_part(graph, *self._setting, share)
         self._arena_bytes += recorder.run.arena_bytes or 0
         self._weight_bytes += recorder.run.weight_bytes or 0
-        self._count(is_run=True)
+        self._note(self._built_problems())
         return program, []
 
     @property
@@ -190,14 +190,30 @@ class Segmenter:
         name = "segment_for_shapes_from_data" if part.record.shapes_from_data else "segment"
         return self._recorder.span(name, Stage.BACK_END, SEGMENT_LANE)
 
-    def _count(self, is_run: bool) -> None:
-        """Notes the kernels of the program that was just built. They count as uses if the example runs them."""
-        run = self._recorder.run
-        self._launches += run.launches if is_run else []
-        used = {launch.problem for launch in run.launches}
-        for problem in run.problems:
-            if problem.id in used:
-                self._problems[problem.id].append(problem if is_run else dataclasses.replace(problem, uses=0))
+    def _built_problems(self) -> list[Problem]:
+        """Returns the problems of the program that was just built."""
+        used = {launch.problem for launch in self._recorder.run.launches}
+        return [problem for problem in self._recorder.run.problems if problem.id in used]
+
+    def _note(self, problems: Iterable[Problem], is_run: bool = True) -> None:
+        """Keeps the problems of the program that was just built, and its launches if the example runs it."""
+        self._launches += self._recorder.run.launches if is_run else []
+        for problem in problems:
+            self._problems[problem.id].append(problem)
+
+
+def _merged(alike: Sequence[Problem]) -> Problem:
+    """Joins the records of a kernel that several segments have. Their lengths may differ, so counts are averaged."""
+    if not (used := [problem for problem in alike if problem.uses]):
+        return alike[-1]
+    uses = sum(problem.uses for problem in used)
+    return dataclasses.replace(
+        alike[-1],
+        uses=uses,
+        onnx_nodes=[name for problem in used for name in problem.onnx_nodes],
+        flops=sum((problem.flops or 0) * problem.uses for problem in used) // uses,
+        bytes=sum((problem.bytes or 0) * problem.uses for problem in used) // uses,
+    )
 
 
 def _share(part: Part, whole: ModelFile) -> float:
