@@ -47,6 +47,13 @@ def test_split_k_does_not_clear_a_neighbouring_slice(build, target):
     assert slices_of(run) == 2
 
 
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("precision", ["native", "fp16"])
+def test_a_dense_blocks_kernels_read_runs_of_one_buffer(precision, target):
+    run = check(Case(graphs.dense_block), target, precision=precision, **ADDED)
+    assert [problem.name for problem in run.problems if "concat" in problem.ops] == ["concat sigmoid 2x48x5x6"]
+
+
 def test_a_replay_reads_and_replaces_one_slice_and_leaves_the_others():
     proto, feeds, _ = Case(graphs.chain).prepared
     with passlens.compile(proto, "interpreter", "eager", "fp16", **ADDED) as program, program.held() as loaded:

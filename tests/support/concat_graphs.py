@@ -28,6 +28,14 @@ def halves_and_more(m, order=(0, 1)):
     return convolution(m, joined, 48, 16)
 
 
+def dense_block(m):
+    """Each layer reads all earlier results. The last reader skips one of them, so its parts are no run."""
+    parts = [convolution(m, m.input(2, 16, 5, 6), 16, 16)]
+    for count in range(1, 5):
+        parts.append(convolution(m, m.Tanh(m.Concat(*parts, axis=1)), 16 * count, 16, 3))
+    return m.Sigmoid(m.Concat(parts[1], parts[2], axis=1)), m.Sigmoid(m.Concat(parts[0], parts[2], parts[4], axis=1))
+
+
 def beside_an_input(m):
     x = m.input(7, 16)
     return m.linear(m.Concat(x, m.Tanh(m.linear(x, 16, 48)), axis=1), 64, 8)

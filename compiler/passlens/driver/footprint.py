@@ -6,7 +6,7 @@ from passlens.errors import InputError
 from passlens.ir import ops
 from passlens.ir.caches import caches_of
 from passlens.ir.graph import Graph
-from passlens.ir.slices import Assembled
+from passlens.ir.slices import wholes
 from passlens.runtime.host_memory import physical_bytes
 from passlens.runtime.targets import Target
 
@@ -16,8 +16,9 @@ def least_bytes(graph: Graph) -> int:
     alive = peak = sum(node.type.bytes for node in graph.nodes if not node.inputs)
     readers = {node: len(graph.users[node]) for node in graph.nodes if isinstance(node.op, ops.Get)}
     caches = caches_of(graph)  # they are written in place
+    assembled = wholes(graph)
     for node in graph.nodes:
-        if isinstance(node.op, Assembled):  # this keeps its parts alive for longer, which a lower bound may ignore
+        if node in assembled:  # this keeps its parts alive for longer, which a lower bound may ignore
             alive -= sum(part.type.bytes for part in node.inputs)
         elif isinstance(node.op, ops.Fused):
             alive += sum(result.type.bytes for result in graph.users[node] if result not in caches)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
+from msgspec.structs import replace
 
-from passlens.ir.graph import Node, Op
+from passlens.ir.graph import Graph, Node, Op
 from passlens.ir.types import Array, Shape, TensorType
+from passlens.ir.views import Concat
 
 
 class SliceType(TensorType, frozen=True):
@@ -24,7 +26,10 @@ class SliceType(TensorType, frozen=True):
 
 
 class Assembled(Op, frozen=True):
-    """A concatenation whose operands were stored in their places. It is no kernel, and only names their memory."""
+    """A concatenation whose operands were stored in their places. It is no kernel, and only names their memory.
+
+    It is itself a slice if its operands are only some of the whole's parts.
+    """
 
     mnemonic = "assembled"
 
@@ -33,7 +38,8 @@ class Assembled(Op, frozen=True):
     def infer(self, *operands: TensorType) -> TensorType:
         first = operands[0]
         assert isinstance(first, SliceType)
-        return TensorType(first.dtype, first.within, first.order)
+        shape = Concat(self.axis).infer(*operands).shape
+        return TensorType(first.dtype, shape, first.order) if shape == first.within else replace(first, shape=shape)
 
 
 def span(tensor: TensorType) -> int:
@@ -55,6 +61,16 @@ def byte_offsets(whole: Node) -> dict[Node, int]:
     starts = itertools.accumulate((part.shape[axis] for part in whole.inputs[:-1]), initial=0)
     step = whole.type.strides[axis] * whole.dtype.size
     return {part: start * step for part, start in zip(whole.inputs, starts, strict=True)}
+
+
+def wholes(graph: Graph) -> dict[Node, list[Node]]:
+    """Returns each dense `Assembled` of a graph, with all those that lie in its memory, itself among them."""
+    assembled = [node for node in graph.nodes if isinstance(node.op, Assembled)]
+    owners = {part: node for node in assembled if not isinstance(node.type, SliceType) for part in node.inputs}
+    found: dict[Node, list[Node]] = {}
+    for node in assembled:
+        found.setdefault(owners[node.inputs[0]], []).append(node)
+    return found
 
 
 def written_tensors(tensor: Node) -> tuple[Node, ...]:

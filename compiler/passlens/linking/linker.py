@@ -9,7 +9,7 @@ from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
 from passlens.ir.caches import caches_of
 from passlens.ir.graph import Graph, Node
-from passlens.ir.slices import Assembled, byte_offsets
+from passlens.ir.slices import byte_offsets, wholes
 from passlens.linking.arena import Lifetime, plan_memory
 from passlens.linking.weights import Weights
 from passlens.linking.zero_fills import SharedZeroFill, cleared_by, shared_zero_fills
@@ -78,10 +78,10 @@ class Linker:
         lifetimes = dict(own)
         for zero_fill in zero_fills:
             lifetimes[zero_fill] = zero_fill.lifetime(map(lifetimes.pop, zero_fill.offsets))
-        wholes = [node for node in self._graph.nodes if isinstance(node.op, Assembled)]
-        for whole in wholes:
+        graph, assembled = self._graph, wholes(self._graph)
+        for whole, within in assembled.items():
             parts = [lifetimes.pop(part) for part in whole.inputs]
-            ends = [*(part.last for part in parts), *map(self._graph.positions.__getitem__, self._graph.users[whole])]
+            ends = [part.last for part in parts] + [graph.positions[user] for x in within for user in graph.users[x]]
             lifetimes[whole] = Lifetime(whole, whole.type.bytes, min(part.first for part in parts), max(ends))
         offsets, arena_bytes = plan_memory(list(lifetimes.values()))
         for zero_fill in zero_fills:
@@ -90,8 +90,9 @@ class Linker:
             own |= {
                 buffer: Lifetime(buffer, own[buffer].bytes, shared.first, shared.last) for buffer in zero_fill.offsets
             }
-        for whole in wholes:
-            offsets |= {part: offsets[whole] + within for part, within in byte_offsets(whole).items()}
+        for whole, within in assembled.items():
+            offsets |= {part: offsets[whole] + start for part, start in byte_offsets(whole).items()}
+            offsets |= {node: offsets[node.inputs[0]] for node in within}
             shared = lifetimes[whole]
             own |= {part: Lifetime(part, part.type.bytes, shared.first, shared.last) for part in whole.inputs}
         return offsets, arena_bytes, list(own.values())

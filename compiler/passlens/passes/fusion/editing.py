@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
-from passlens.ir.types import TensorType
+from passlens.ir.types import DType, TensorType
 
 
 class EditedKernel:
@@ -23,9 +23,9 @@ class EditedKernel:
     def is_changed(self) -> bool:
         return bool(self._edits)
 
-    def parameter(self, operand: Node) -> Node:
-        """Returns a new parameter of the body, which stands for a tensor outside the kernel."""
-        parameter = Node(ops.Input("new", TensorType(operand.dtype, operand.shape)))
+    def parameter(self, operand: Node, dtype: DType | None = None) -> Node:
+        """Returns a new parameter of the body, which stands for a tensor outside the kernel, read as this type."""
+        parameter = Node(ops.Input("new", TensorType(dtype or operand.dtype, operand.shape)))
         self._operands[parameter] = operand
         return parameter
 
@@ -67,7 +67,9 @@ class EditedKernel:
                 operands.append(self._operands[node])
             elif node not in copies:
                 edited = edits.get(node, node)
-                copies[node] = edited.with_inputs(map(copy, edited.inputs))
+                copies[node] = (
+                    copy(edited) if edited in self._operands else edited.with_inputs(map(copy, edited.inputs))
+                )
             return copies[node]
 
         results = {f"out{number}": copy(output) for number, output in enumerate(outputs)}

@@ -27,6 +27,7 @@ from passlens.passes.memory.retype import retype
 from passlens.passes.rebuild import Rebuilder
 
 _SECTOR_BYTES = 32  # slices that shared a sector of the cache would lose their vector loads, and write it twice
+_LEAST_OPERANDS = 3  # choosing between two loads costs a kernel little
 _LEAST_SAVED = 0.25  # a kernel that still computes one part is changed only if it saves this share of its result
 
 
@@ -46,6 +47,11 @@ class _Concat(Struct, frozen=True):
 def concat_in_place(graph: Graph, context: Context) -> Graph:
     if not context.traits.has_tensor_cores or lengths_of(graph) is not None:
         return graph
+    return _join_operands(_replace_copies(graph, context), context)
+
+
+def _replace_copies(graph: Graph, context: Context) -> Graph:
+    """Replaces the kernels that only concatenate."""
     found: dict[int, _Concat] = {}  # by the kernel's position, which retyping keeps
     types: dict[Node, TensorType] = {}
     taken: set[Node] = set()
@@ -76,6 +82,47 @@ def concat_in_place(graph: Graph, context: Context) -> Graph:
     return new.graph().without_dead_nodes()
 
 
+def _join_operands(graph: Graph, context: Context) -> Graph:
+    """Gives a kernel that concatenates many operands, and computes with them, one operand in their place.
+
+    The longest concatenations are laid out first. A shorter one may then be a run of their parts, as in a DenseNet.
+    """
+    sites = [
+        (kernel, node, node.op.axis, [operands[part] for part in node.inputs])
+        for kernel, fused in fused_nodes(graph)
+        if fused.anchor in (Anchor.NONE, Anchor.REDUCE) and (operands := operands_of(kernel))
+        for node in fused.body.nodes
+        if isinstance(node.op, views.Concat) and node not in fused.body.results and operands.keys() >= {*node.inputs}
+    ]
+    types: dict[Node, TensorType] = {}
+    following: dict[tuple[Node, int], Node] = {}  # the part that lies after each part, along an axis
+    joined: dict[int, list[tuple[Node, int]]] = {}  # by the kernel's position
+    for kernel, node, axis, parts in sorted(sites, key=lambda site: -site[1].type.size):
+        whole = TensorType(parts[0].dtype, node.shape, parts[0].type.order)
+        is_new = len(parts) >= _LEAST_OPERANDS and len({*parts} - types.keys()) == len(parts)
+        if is_new and _are_aligned(parts, whole, axis) and all(_may_be_a_slice(graph, x, whole) for x in parts):
+            types |= {part: SliceType(whole.dtype, part.shape, whole.order, whole.shape) for part in parts}
+            following |= {(part, axis): after for part, after in itertools.pairwise(parts)}
+        if all(following.get((part, axis)) is after for part, after in itertools.pairwise(parts)):
+            joined.setdefault(graph.positions[kernel], []).append((node, axis))
+    if not joined:
+        return graph
+    context.rewrites["join_operands"] = sum(map(len, joined.values()))
+    graph = retype(graph, types)
+    new = Rebuilder(graph)
+    for kernel in new.walk({graph.nodes[position] for position in joined}):
+        edited, operands = EditedKernel(kernel, new.operands(kernel)), operands_of(kernel)
+        for node, axis in joined[graph.positions[kernel]]:
+            parts = [new.replaced[operands[part]] for part in node.inputs]
+            edited.replace(node, edited.parameter(Node(Assembled(axis), parts), node.dtype))
+        new.replace(kernel, edited.node(), kernel.origin or ())
+    return new.graph()
+
+
+def _are_aligned(parts: Sequence[Node], whole: TensorType, axis: int) -> bool:
+    return all(part.shape[axis] * whole.strides[axis] * whole.dtype.size % _SECTOR_BYTES == 0 for part in parts)
+
+
 def _match(graph: Graph, kernel: Node, fused: ops.Fused, taken: Container[Node]) -> _Concat | None:
     """Describes a kernel if it ends in a concatenation, and at most one of its parts needs a kernel."""
     (result, *others), node = graph.users[kernel], next(iter(fused.body.outputs.values()))
@@ -83,9 +130,8 @@ def _match(graph: Graph, kernel: Node, fused: ops.Fused, taken: Container[Node])
         return None
     whole, axis = result.type, node.op.axis
     parts = _rejoined(node.inputs, axis)
-    starts = itertools.accumulate(part.shape[axis] * whole.strides[axis] * whole.dtype.size for part in parts)
     # The caller may place a model's output outside the arena.
-    if result in graph.results or any(start % _SECTOR_BYTES for start in starts):
+    if result in graph.results or not _are_aligned(parts, whole, axis):
         return None
     operands = operands_of(kernel)
     placed: list[Node | None] = []
