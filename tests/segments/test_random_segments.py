@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto
 
 import passlens
-from passlens.driver import segmenting
+from passlens.driver import ranges, segmenting
 from passlens.driver import steps as building
 from passlens.profile.record import Engine
 from passlens.runtime import segments
@@ -84,7 +84,8 @@ def step(m, pick, x, other, flag, depth=0):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PASSLENS_EXAMPLES", 12))))
 def test_one_program_is_right_for_other_inputs(seed, monkeypatch):
     monkeypatch.setattr(building, "build_program", Evaluated)
-    monkeypatch.setattr(segmenting, "counted_at", lambda *_: [])
+    for module in (ranges, segmenting):
+        monkeypatch.setattr(module, "counted_at", lambda *_: [])
     monkeypatch.setattr(segments, "_steps", lambda *_: [])
     m, pick = Model(seed=seed), random.Random(seed)
     values, flag = [m.input(5, 4, declared=["rows", 4])], m.input(value=[True])

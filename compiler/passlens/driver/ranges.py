@@ -86,7 +86,7 @@ def build_capacities(
                     head_start.start(find_problems(graph), BuildContext(target, options, services.caches, recorder))
         for number, each in enumerate(padded):
             with span(each):
-                graph = fused.pop(number, None) or steps.optimise(each.graph, target, options, recorder)
+                graph = fused.pop(number) if fused else steps.optimise(each.graph, target, options, recorder)
                 program = steps.build_part(graph, target, options, services, recorder, share / len(padded))
             yield each.capacity, program
 
