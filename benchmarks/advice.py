@@ -56,7 +56,9 @@ def stages(target: str) -> list[list[Situation]]:
         Situation("balanced", {}, (*cheaper, "cache", "batch", "precision")),
         Situation("eager", {"mode": "eager"}, ("balanced",)),
         Situation("few builders", few_builders, ("builders",)),
-        Situation("bf16", {"mode": "eager", "precision": "bf16", "tolerance": 2e-3}, ("wider_precision",)),
+        Situation(
+            "bf16", {"mode": "eager", "precision": "bf16", "tolerance": 2e-3}, ("wider_precision", "keep_float32")
+        ),
     ]
     last = [Situation("balanced", {}, ("max",)), Situation("max", {"mode": "max"}, cheaper)]
     if target != "cpu":

@@ -5,12 +5,15 @@ import pytest
 
 import passlens
 from passlens.errors import OptionError
+from passlens.frontend.generation.plan import plan_generation
 from passlens.frontend.model_file import open_model
 from passlens.frontend.outline import outline
+from passlens.ir.caches import Cache
+from passlens.options import Options
 from passlens.profile.analysis.layer_names import nodes_named
 from passlens.profile.record import Verdict
 from passlens.verify.verification import verify_program
-from tests.support import layered
+from tests.support import decoders, layered
 from tests.support import precision_graphs as graphs
 from tests.support.harness import TARGETS
 
@@ -112,3 +115,13 @@ def test_a_saved_program_for_a_range_records_and_honours_the_choice(tmp_path):
     with passlens.load(tmp_path / "m.plx") as loaded:
         assert modules(loaded.profile.runs[0].kept_float32.nodes) == ["block.1/down"]
         assert np.isfinite(loaded.run({"x0": m.feeds["x0"][:11]})[output]).all()
+
+
+def test_a_kept_attention_has_its_kv_cache_in_float32():
+    model = decoders.Concat(layers=2).build()
+    softmax = next(node.name for node in model.graph.node if node.op_type == "Softmax")
+    plan = plan_generation(open_model(model), Options(precision="fp16", kv_cache=24, float32_nodes=[softmax]))
+    for padded in plan.padded:
+        stored = {x.op.label: str(x.op.stored) for x in padded.graph.nodes if isinstance(x.op, Cache)}
+        kinds = [stored[f"(cached past_key_values.{layer}.{kind})"] for layer in "01" for kind in ("key", "value")]
+        assert kinds == ["f32", "f32", "f16", "f16"]

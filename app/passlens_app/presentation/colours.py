@@ -13,7 +13,7 @@ from passlens.profile.record import Outcome, Run, Stage, Verdict
 # Okabe and Ito's palette.
 BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#d9c530"
 ORANGE, RED, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#8b949e"
-VIOLET = "#8a6fd1"  # a ninth, for the ninth stage
+VIOLET, WINE = "#8a6fd1", "#a0527a"  # for the ninth and tenth stages
 MUTED = "#b9c1cb"  # for marks that should not draw the eye
 PLAIN = "#e9edf1"  # for a box that has no cost
 FRAMES = ("#fefefe", "#f6f7f9")  # nested frames alternate between these
@@ -23,6 +23,7 @@ HEAT = ("#fff7bc", "#fee391", "#fec44f", "#fe9929", "#ec7014")
 PROBLEMS = ("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33")
 
 STAGES = {
+    Stage.PRECISION: WINE,
     Stage.START_UP: GREY,
     Stage.LOAD: SKY,
     Stage.REQUIRED: YELLOW,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, Shift
+from passlens.profile.diff.layer_errors import error_changes
 from passlens.profile.record import Run
 from passlens.profile.text import diff_tables, units
 from passlens.profile.text.cause_rows import cause_rows, main_causes
@@ -14,7 +15,7 @@ from passlens.profile.text.change_notes import change_note
 from passlens.profile.text.differences import differences
 from passlens.profile.text.findings import Finding, alarms, failures
 from passlens.profile.text.verdict import verdict
-from passlens_app.presentation import colours
+from passlens_app.presentation import colours, layer_errors
 from passlens_app.presentation.advice import Opening, tried_actions
 from passlens_app.presentation.figures import Bar, Bars, Figure, Swatch, Tile, time_bars
 from passlens_app.presentation.report import PRINTED_ROWS, Report
@@ -127,13 +128,18 @@ def _report(comparison: Comparison) -> Report:
     serious = _by_side(comparison, failures)
     tried = [dataclasses.replace(each, text=f"Tried: {each.text}") for each in tried_actions(base, new)]
     figures = [causes_figure(comparison), *(changes_figure(title, changes) for title, changes in listings.items())]
+    tables = [Listing(title, CHANGES, changes, PRINTED_ROWS) for title, changes in listings.items() if changes]
+    if errors := error_changes(base, new):
+        figures.insert(1, layer_errors.error_changes_figure(errors))
+        tables.insert(0, Listing(layer_errors.CHANGES_TITLE, layer_errors.ERROR_CHANGES, errors, PRINTED_ROWS))
+        caveats += layer_errors.comparison_notes(base, new)
     return Report(
         f"Comparison: {new.model.name}" if new.model else "Comparison",
         diff_tables.title(comparison, [base, new]),
         headline_tiles(comparison),
         Opening(verdict(comparison), tried, serious, [each for each in both_alarms(comparison) if each not in serious]),
         [figure for figure in figures if not figure.notice],
-        [Listing(title, CHANGES, changes, PRINTED_ROWS) for title, changes in listings.items() if changes],
+        tables,
         [(name, f"{before} → {after}") for name, (before, after) in differences(comparison).items()],
         caveats,
     )

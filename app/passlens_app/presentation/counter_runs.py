@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passlens.profile.advice import Action, experiment
+from passlens.profile.advice import Action, commands, experiment
 from passlens.profile.record import Run, RunState
 from passlens.profile.record.counters import NO_COUNTERS
 
@@ -18,8 +18,7 @@ def counter_run(run: Run) -> Action | None:
     """
     if not (run.on_nvidia and run.capabilities.rebuildable and run.latency and run.launches):
         return None
-    pins = {problem.id: problem.winner.config for problem in run.problems if problem.winner}
-    return experiment(run, TEXT, {"pins": pins, "tuning_budget": None, "--counters": True})
+    return experiment(run, TEXT, {**commands.same_kernels(run), "--counters": True})
 
 
 def failure(run: Run, runs: Sequence[Run]) -> str | None:

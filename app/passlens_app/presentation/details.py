@@ -20,6 +20,7 @@ from passlens.profile.text.generation import generation_facts
 from passlens_app.presentation.bounds import bound_entries
 from passlens_app.presentation.configs import explained_fields, full_outcome
 from passlens_app.presentation.kernels import launches_text
+from passlens_app.presentation.layer_errors import error_entries
 from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.machine_code import build_entries
@@ -200,6 +201,7 @@ def layer_details(layers: Layers, layer: Layer, remarks: Remarks, problem_id: st
     operators = Counter(each.node.operator for each in layer.walk() if each.node and each.nodes)
     inside = [tree.graph.nodes[each.place] for each in layers.nodes_in(layer)]
     weights = sum(each.weights for each in inside if work_of(each.operator) is Work.MATMUL)
+    kept = len({each.name for each in inside}.intersection(run.kept_float32.nodes)) if run and run.kept_float32 else 0
     hosted, total = layers.hosted_in(layer)[:_MOST_LISTED], "kernels and host" if tree.hosted else "all kernels"
     entries: _Entries = [
         (remark.swatch.meaning.capitalize() if remark else "", remark and remark.text),
@@ -209,6 +211,8 @@ def layer_details(layers: Layers, layer: Layer, remarks: Remarks, problem_id: st
         ("Time", layer.whole_us and f"{units.microseconds(layer.whole_us)}, {units.percent(entry.share)} of {total}"),
         ("", host_part(layer)),
         *((f"Segment {each.number}", segment_notes.why(each.segment)) for each in hosted if not node),
+        *error_entries(tree, layer),
+        ("Kept in float32", kept and ("yes" if node else f"{kept:,} of its nodes")),
         ("Launches", layer.launches and f"{layer.launches:,}{', some shared with other layers' if shared else ''}"),
         ("Build", compile_cost(layer)),
         ("Skipped", skips and units.counted(skips, "config")),

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from passlens.descriptions.passes import PASSES, REQUIRED_PASSES
+from passlens.options import Precision
 from passlens.profile.advice import commands, figure, results, wording
 from passlens.profile.analysis import kernels
+from passlens.profile.analysis.layer_names import name_of
+from passlens.profile.analysis.layers import Layer
 from passlens.profile.record import Candidate, Metric, Problem, Run, RunState, Variant, Verdict
 from passlens_app.presentation.configs import short_config
 from passlens_app.presentation.layers import Layers
@@ -43,6 +46,22 @@ def experiments(run: Run | None, layers: Layers | None, selection: Selection) ->
             node = layers.last_node(layer)
             changes = {"until": node, **(commands.family_pins(run) if run else {})}
             yield Experiment("Profile Up to Here", f"Profile up to {node}", changes)
+            if run:
+                yield _keep_in_float32(run, layers, layer)
+
+
+def _keep_in_float32(run: Run, layers: Layers, layer: Layer) -> Experiment:
+    """Adds a layer, with all its repeated blocks, to those that the run keeps in float32."""
+    members = [member for member in layers.stands_for(layer) if member.nodes]
+    nodes = {each.node.name for member in members for each in layers.nodes_in(member) if each.node and each.nodes}
+    refusal = _other_compiler(run)
+    if run.precision == Precision.NATIVE:
+        refusal = refusal or "the run lowers no precision"
+    elif run.kept_float32 and nodes.issubset(run.kept_float32.nodes):
+        refusal = "the run already keeps it"
+    names = [*(run.options.get("keep_float32") or ()), *map(name_of, members)]
+    text = f"Keep {layers.tree.short_name(layer)} in float32"
+    return Experiment("Keep in Float32", text, {"keep_float32": names, **commands.family_pins(run)}, refusal)
 
 
 def _use_config(run: Run, problem: Problem, candidate: Candidate) -> Experiment:

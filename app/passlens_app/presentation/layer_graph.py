@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from passlens.profile.analysis.layers import Layer
+from passlens.profile.analysis.layer_errors import LayerError, error_tree
+from passlens.profile.analysis.layers import Layer, LayerTree
 from passlens.profile.record import ModelInfo, TensorInfo
 from passlens.profile.text import units
+from passlens.profile.text.precision import error_text
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Card, Diagram, Rect, Swatch, SwatchShape, lines_of
 from passlens_app.presentation.graph_layout import GraphLayout
@@ -25,20 +28,40 @@ _MODULE, _NODE = Swatch("module", colours.MUTED), Swatch("node", colours.PLAIN)
 
 
 class Cost(NamedTuple):
-    """A cost by which the boxes can be coloured."""
+    """A cost by which the boxes can be coloured: a time, or an error, which may be infinite."""
 
     name: str
-    seconds: Callable[[Layer], float]
+    value: Callable[[LayerTree, Layer], float]
+    show: Callable[[float], str] = units.seconds
+
+    @property
+    def is_time(self) -> bool:
+        return self.show is units.seconds
 
 
-TIME = Cost("inference time", lambda layer: (layer.whole_us or 0.0) / 1e6)
-BUILD = Cost("build time", lambda layer: layer.build_s)
-TUNING = Cost("tuning time", lambda layer: layer.tuning_s)
-COSTS = (TIME, BUILD, TUNING)
+def _of_errors(figure: Callable[[LayerError], float | None]) -> Callable[[LayerTree, Layer], float]:
+    return lambda tree, layer: (figure(error) or 0.0) if (error := error_tree(tree).of(layer)) else 0.0
+
+
+def _share_of_range(error: LayerError) -> float:
+    return math.inf if error.fullest.overflows else error.share_of_range
+
+
+def _range_text(share: float) -> str:
+    return "overflows" if share == math.inf else f"{100 * share:.2g}%" if share < 0.995 else units.percent(share)
+
+
+TIME = Cost("inference time", lambda _, layer: (layer.whole_us or 0.0) / 1e6)
+BUILD = Cost("build time", lambda _, layer: layer.build_s)
+TUNING = Cost("tuning time", lambda _, layer: layer.tuning_s)
+ADDED = Cost("added error", _of_errors(lambda error: error.added), error_text)
+BUILT_UP = Cost("built-up error", _of_errors(lambda error: error.built_up), error_text)
+RANGE = Cost("share of the type's range", _of_errors(_share_of_range), _range_text)
+COSTS = (ADDED, BUILT_UP, RANGE, TIME, BUILD, TUNING)  # a run has errors only if the user asked, so they come first
 
 
 def known_costs(layers: Layers) -> list[Cost]:
-    return [cost for cost in COSTS if cost.seconds(layers.tree.root)]
+    return [cost for cost in COSTS if cost.value(layers.tree, layers.tree.root)]
 
 
 def graph_figure(
@@ -46,7 +69,7 @@ def graph_figure(
 ) -> Diagram:
     tree = layers.tree
     closed = [tree.by_path[path] for path in layout.cards]
-    scale = _Scale(cost, closed)
+    scale = _Scale(cost, tree, closed)
 
     def card(layer: Layer, rect: Rect, swatch: Swatch) -> Card:
         remark = remarks.by_path.get(layer.path)
@@ -64,7 +87,7 @@ def graph_figure(
     cards = [card(layer, rect, scale.swatch(layer)) for layer, rect in zip(closed, layout.cards.values(), strict=True)]
     outlines = list(_outlines(layers, closed, list(layout.cards.values())))
     used = {each.swatch for each in cards}
-    meanings = [swatch for swatch in (_MODULE, _NODE, _FREE, *scale.swatches) if swatch in used]
+    meanings = [swatch for swatch in (_MODULE, _NODE, scale.free, *scale.swatches) if swatch in used]
     names = (_names(model.inputs), _names(model.outputs)) if model else ("inputs", "outputs")
     if layers.run and layers.run.workload.until:  # the model's own outputs are not computed
         names = names[0], "cut here"
@@ -92,26 +115,31 @@ def graph_figure(
 class _Scale:
     """A colour scale that ends at the costliest visible box, so that boxes differ at any depth of modules."""
 
-    def __init__(self, cost: Cost | None, layers: Sequence[Layer]) -> None:
-        self._cost = cost
-        top = max(map(cost.seconds, layers), default=0.0) if cost else 0.0
+    def __init__(self, cost: Cost | None, tree: LayerTree, layers: Sequence[Layer]) -> None:
+        self._cost, self._tree = cost, tree
+        top = max(filter(math.isfinite, (cost.value(tree, layer) for layer in layers)), default=0.0) if cost else 0.0
         self._limits = [top * (step / len(colours.HEAT)) for step in range(1, len(colours.HEAT) + 1)]
+        show = cost.show if cost else units.seconds
         self.swatches = [
-            Swatch(f"≤ {units.seconds(limit)}", colour)
-            for limit, colour in zip(self._limits, colours.HEAT, strict=True)
+            Swatch(f"≤ {show(limit)}", colour) for limit, colour in zip(self._limits, colours.HEAT, strict=True)
         ]
+        self.free = _FREE
+        if cost and not cost.is_time:
+            self.swatches.append(Swatch(show(math.inf), colours.PINK))
+            self.free = Swatch("no figure", colours.PLAIN)
 
     def swatch(self, layer: Layer) -> Swatch:
         if self._cost is None:
             return _NODE if layer.node else _MODULE
-        seconds = self._cost.seconds(layer)
-        return self.swatches[bisect.bisect_left(self._limits, seconds)] if seconds else _FREE
+        value = self._cost.value(self._tree, layer)
+        return self.swatches[bisect.bisect_left(self._limits, value)] if value else self.free
 
 
 def _note(layers: Layers, layer: Layer, cost: Cost | None) -> str:
     """Returns a box's second line of text."""
-    if cost and (seconds := cost.seconds(layer)):
-        return f"{units.seconds(seconds)} · {units.percent(seconds / cost.seconds(layers.tree.root))}"
+    if cost and (value := cost.value(layers.tree, layer)):
+        share = f" · {units.percent(value / cost.value(layers.tree, layers.tree.root))}" if cost.is_time else ""
+        return cost.show(value) + share
     if cost and (went := layers.where_it_went(layer)):
         return went.partition(" into ")[0]
     if not layer.node:

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from passlens.profile.analysis import segments
+from passlens.profile.analysis.layer_errors import LayerError, error_tree
 from passlens.profile.analysis.layers import Layer
 from passlens.profile.record import Run, RunState
-from passlens.profile.text import facts, units
+from passlens.profile.text import facts, precision, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import lines_of
+from passlens_app.presentation.layer_errors import error_columns, error_entries
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.passes import WORKER_TIME
 from passlens_app.presentation.remarks import Remark, Remarks
@@ -40,6 +42,10 @@ class Entry(NamedTuple):
     @property
     def share(self) -> float | None:
         return self.layers.tree.share(self.layer)
+
+    @property
+    def error(self) -> LayerError | None:
+        return error_tree(self.layers.tree).of(self.layer)
 
 
 def outline_rows(layers: Layers, root: Layer, everything: bool) -> Iterator[tuple[int, Entry]]:
@@ -76,6 +82,7 @@ def layer_tip(entry: Entry, remarks: Remarks | None = None) -> str:
         remark and f"{remark.swatch.meaning}: {remark.text}",
         " in ".join(filter(None, [time, launches])),
         host_part(layer),
+        *(f"{name}: {text}" for name, text in error_entries(entry.layers.tree, layer)),
         compile_cost(layer),
         entry.kernel,
     )
@@ -134,6 +141,7 @@ _FIGURES = (
         meaning=f"Time spent tuning its kernels. {WORKER_TIME}",
     ),
 )
+ERROR_COLUMNS = error_columns(lambda entry: entry.error)
 _OPERATOR = Column("Operator", lambda entry: entry.layer.node and entry.layer.node.operator, 18, colour=_text_colour)
 LAYERS = (
     Column(
@@ -146,6 +154,7 @@ LAYERS = (
     _OPERATOR,
     Column("Nodes", lambda entry: None if entry.layer.node else entry.layer.nodes, 7, "{:,}".format),
     *_FIGURES,
+    *ERROR_COLUMNS,
     Column("Kernel", lambda entry: entry.kernel or None, 28, colour=_text_colour),
 )
 # The columns for a file, where each row needs its full path.
@@ -213,6 +222,8 @@ def totals(layers: Layers) -> str:
 
 def layers_summary(layers: Layers, remarks: Remarks) -> str:
     run, text = layers.run, f"{totals(layers)}."
+    if run and (worst := precision.worst_layer(run)):
+        return f"{text} {worst[1]}"
     if remarks.at_fault:
         return f"{text} {units.counted(len(remarks.at_fault), 'node is', 'nodes are')} at fault and marked in red."
     if run is None:

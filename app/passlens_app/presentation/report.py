@@ -29,6 +29,7 @@ from passlens_app.presentation.kernels import (
     kernel_times,
     tuning_gains,
 )
+from passlens_app.presentation.layer_errors import ERRORS, ERRORS_TITLE, erring_layers, errors_figure
 from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
 from passlens_app.presentation.machine_code import MACHINE_CODE, MACHINE_CODE_TITLE, winners_and_eager_picks
 from passlens_app.presentation.meanings import field_listing
@@ -44,7 +45,7 @@ from passlens_app.presentation.variants import VARIANTS, variant_rows
 PRINTED_ROWS = 20
 _POINTS = [each for each in POINTS if each.title != "Total"]  # a report has no number of inferences
 # The charts that the best actions cite go between these two groups.
-_FIRST_CHARTS = ("stages", "deployment", "steps")
+_FIRST_CHARTS = ("stages", "deployment", "steps", "errors")
 _USUAL_CHARTS = ("compile", "tradeoff", "layers", "kernels", "prompt", "segments", "skipped", "tuning")
 _NOTABLE_PASSES = 0.25  # with this share of the compile, the graph passes get the first chart
 _EVIDENCE = {
@@ -175,6 +176,7 @@ def run_figures(
         "sizes": [size_figure(run, limits.max_latency)],
         "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.build_breakdown(run)],
         "layers": [layer_times(run)],
+        "errors": [errors_figure(run)],
         "kernels": [kernel_times(run)],
         "steps": [step_figure(run, limits.max_latency)],
         "prompt": _prompt_figures(run),
@@ -222,6 +224,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "compiles": _printed(_listing(frames.TITLE, frames.FRAMES, frames.frame_rows(run))),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
         "layers": Listing(f"Layers{of_step}", LAYER_LIST, layer_list(run)),
+        "errors": _printed(Listing(ERRORS_TITLE, ERRORS, erring_layers(run))),
         "kernels": _printed(_listing(f"Kernels{of_step}", KERNELS, kernel_rows(run))),
         "prompt-layers": Listing("Layers of the prompt", LAYER_LIST, layer_list(prompt) if prompt else []),
         "prompt-kernels": _printed(_listing("Kernels of the prompt", KERNELS, kernel_rows(prompt) if prompt else [])),

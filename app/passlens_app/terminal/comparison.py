@@ -9,13 +9,15 @@ from rich.table import Table
 
 from passlens.profile.diff import changes
 from passlens.profile.diff.comparison import Comparison
+from passlens.profile.diff.layer_errors import error_changes
 from passlens.profile.text import diff_tables, units
 from passlens.profile.text.cause_rows import cause_rows, main_causes
 from passlens.profile.text.change_notes import change_note
 from passlens.profile.text.differences import differences
 from passlens.profile.text.verdict import verdict
+from passlens_app.presentation import layer_errors
 from passlens_app.terminal.advice import print_tried
-from passlens_app.terminal.text import add_row, bar, plain, table
+from passlens_app.terminal.text import add_row, bar, plain, table, table_of
 
 _ROWS = 6
 
@@ -46,6 +48,12 @@ def _print_comparison(out: Console, comparison: Comparison, everything: bool) ->
     for title, found in diff_tables.listings(comparison).items():
         if everything or any(change.delta for change in found):
             out.print(_changes(title, found, everything))
+    if errors := error_changes(comparison.base, comparison.new):
+        shown = errors if everything else errors[:_ROWS]
+        result = table_of(layer_errors.CHANGES_TITLE, layer_errors.ERROR_CHANGES, shown)
+        if len(shown) < len(errors):
+            add_row(result, f"{len(errors) - len(shown)} more (--all)")
+        out.print(result, *map(plain, layer_errors.comparison_notes(comparison.base, comparison.new)), sep="\n")
 
 
 def _causes(comparison: Comparison, everything: bool) -> Table:

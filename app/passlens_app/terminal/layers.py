@@ -7,13 +7,16 @@ from rich.table import Table
 
 from passlens.profile.analysis.prompt import inference_noun, step_and_prompt
 from passlens.profile.analysis.run_names import run_names
-from passlens.profile.record import Profile
-from passlens.profile.text import facts, units
+from passlens.profile.record import Profile, Run, Verdict
+from passlens.profile.text import facts, precision, units
 from passlens.profile.text.findings import alarms
-from passlens_app.presentation.layer_rows import outline_rows, totals
+from passlens_app.presentation.layer_errors import ERRORS, ERRORS_TITLE, FUSED, erring_layers
+from passlens_app.presentation.layer_rows import ERROR_COLUMNS, Entry, outline_rows, totals
 from passlens_app.presentation.layers import Layers
 from passlens_app.terminal.runs import print_heading
-from passlens_app.terminal.text import add_row, bar, plain, table
+from passlens_app.terminal.text import add_row, bar, plain, print_hanging, table
+
+_WORST_ROWS = 8
 
 
 def print_layers(out: Console, profile: Profile, everything: bool) -> None:
@@ -38,10 +41,13 @@ def print_layers(out: Console, profile: Profile, everything: bool) -> None:
 def _table(layers: Layers, title: str, everything: bool) -> Table:
     tree = layers.tree
     times = [">Time", ">Host"] if tree.hosted else [">Time"]
-    result = table(
-        f"{title} ({totals(layers)})", "Layer", *times, ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
+    errors = ERROR_COLUMNS if layers.run and layers.run.layer_errors else ()
+    details = [f">{column.title}" for column in errors] or ["", ">Launches", ">Build", ">Tuning", "Kernel"]
+    result = table(f"{title} ({totals(layers)})", "Layer", *times, ">Share", *details)
+    result.caption = (
+        _caption(layers.run) if layers.run and errors else "Build and tuning times are summed over parallel workers."
     )
-    result.caption, result.caption_justify = "Build and tuning times are summed over parallel workers.", "left"
+    result.caption_justify = "left"
     for depth, entry in outline_rows(layers, tree.root if everything else layers.grouped_root, everything):
         layer, share = entry.layer, tree.share(entry.layer)
         add_row(
@@ -49,10 +55,33 @@ def _table(layers: Layers, title: str, everything: bool) -> Table:
             "  " * depth + entry.name,
             *(None if us is None else units.microseconds(us) for us in (layer.time_us, layer.host_us)[: len(times)]),
             units.percent(share),
-            bar(share),
-            layer.launches or None,
-            units.seconds(layer.build_s) if layer.build_s else None,
-            units.seconds(layer.tuning_s) if layer.tuning_s else None,
-            entry.kernel,
+            *([column.in_print(entry) for column in errors] or _costs(entry)),
         )
     return result
+
+
+def _costs(entry: Entry) -> list[object]:
+    layer = entry.layer
+    seconds = (units.seconds(each) if each else None for each in (layer.build_s, layer.tuning_s))
+    return [bar(entry.share), layer.launches or None, *seconds, entry.kernel]
+
+
+def print_errors(out: Console, run: Run, everything: bool) -> None:
+    """Prints the layers that add the most error, if the run measured that."""
+    if not (listed := erring_layers(run)):
+        return
+    # After a failure, the conclusion has said it.
+    if run.verification.status is not Verdict.FAILED and (worst := precision.worst_layer(run)):
+        print_hanging(out, "", plain(worst[1], "bold"))
+    shown = listed if everything else listed[:_WORST_ROWS]
+    title = ERRORS_TITLE if shown == listed else f"{ERRORS_TITLE} (the worst {len(shown)} of {len(listed):,}; --layers)"
+    result = table(title, "Layer", *(f">{column.title}" for column in ERRORS[1:]))
+    for item in shown:
+        add_row(result, *(column.in_print(item) for column in ERRORS))
+    out.print(result)
+    print_hanging(out, "", plain(_caption(run), "dim"))
+    out.print()
+
+
+def _caption(run: Run) -> str:
+    return f"{FUSED} {precision.reference_note(run)}"

@@ -20,6 +20,7 @@ from passlens.profile.text.findings import Evidence, Finding, failures
 from passlens_app.presentation.advice import Opening, opening, shell_line
 from passlens_app.terminal.advice import print_actions, print_conclusion, print_findings, print_tried
 from passlens_app.terminal.bounds import print_worst_kernels
+from passlens_app.terminal.layers import print_errors
 from passlens_app.terminal.runs import figures, print_heading, print_tables, size_tables
 from passlens_app.terminal.sweeps import deployment_table, tradeoff_table
 from passlens_app.terminal.text import plain, print_hanging
@@ -80,6 +81,7 @@ class _Printer:
         for sizes in size_tables(run):
             out.print("", sizes, sep="\n")
         out.print()
+        print_errors(out, run, self._detail is Detail.EVERYTHING)
         if not self._detail:
             print_worst_kernels(out, run, self._runs)
             self._fold(opened, "the tables")

@@ -9,6 +9,7 @@ from rich.console import Console
 
 from passlens.ir.types import TensorType
 from passlens.profile.text import facts, units
+from passlens.profile.text.precision import kept_layers
 from passlens.profile.text.ranges import describe_ranges, sizes_text
 from passlens.runtime.saved.container import Container
 from passlens.runtime.saved.header import StoredSize
@@ -50,6 +51,7 @@ def _size(size: StoredSize) -> dict[str, Any]:
         "arena_bytes": sum(linked.arena_bytes for linked in linked_programs),
         "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
         "verification": run.verification.status,
+        "float32_nodes": run.kept_float32.nodes if run.kept_float32 else [],
         "refuses": refused_inputs(program),
         "data_bound": data_bound_of(program),
         "needs_bound": needs_data_bound(program),
@@ -98,6 +100,8 @@ def print_program(out: Console, file: Container) -> None:
         if ranges := stored.run.ranges:
             shown = f"The table's outputs and latency are for {sizes_text(ranges.profiled)}."
             out.print(plain(f"{describe_ranges(ranges)} {shown}"), soft_wrap=True)
+        if kept := kept_layers(stored.run):
+            out.print(plain(f"Kept in float32: {kept}"), soft_wrap=True)
         if size["data_bound"]:
             out.print(plain(f"It takes sizes from the data up to {size['data_bound']:,}."), soft_wrap=True)
         if size["refuses"]:

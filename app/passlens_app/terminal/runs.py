@@ -16,6 +16,7 @@ from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.record import Origin, Run, RunState, Verdict
 from passlens.profile.text import facts, units
 from passlens.profile.text.generation import generation_facts, step_text
+from passlens.profile.text.precision import kept_layers
 from passlens_app.presentation.configs import CandidateItem
 from passlens_app.presentation.figures import Bars
 from passlens_app.presentation.generation import step_listing
@@ -101,6 +102,8 @@ def figures(run: Run, details: bool) -> Table:
         Text.assemble(latency, plain(slowest if run.latency else slowest and f"; kernel time{slowest}")),
     )
     add_row(grid, "Verification", plain(facts.verification(run), verdict_style(run)))
+    if kept := kept_layers(run):
+        add_row(grid, "Kept in float32", kept)
     for name, text in _more_figures(run) if details else ():
         add_row(grid, name, text)
     return grid

@@ -13,6 +13,7 @@ class StageText(NamedTuple):
 
 
 STAGE_TEXTS = {
+    "precision": StageText("precision search", "Compiles and verifies the trials of --keep-float32 auto."),
     "start-up": StageText("start-up", "Starts the compiler and opens the device."),
     "load": StageText("model import", "Reads the model and translates it into the compiler's IR."),
     "required": StageText("required passes", "Runs the graph passes that every compile needs."),

@@ -25,7 +25,8 @@ def with_kept_nodes(
     """Returns the options with `keep_float32` turned into `float32_nodes`, and records the choice."""
     if not options.keep_float32:
         return options
-    with recorder.span("choose_float32_layers", Stage.LOAD):
+    searches = AUTO in options.keep_float32 and options.precision is not Precision.NATIVE
+    with recorder.span("choose_float32_layers", Stage.PRECISION if searches else Stage.LOAD):
         from passlens.frontend.model_file import open_model
         from passlens.frontend.outline import outline
         from passlens.profile.analysis.layer_names import nodes_named
@@ -37,7 +38,7 @@ def with_kept_nodes(
         if options.precision is Precision.NATIVE:
             recorder.warn("--keep-float32 has no effect without --precision fp16, bf16 or tf32.")
             return dataclasses.replace(settled, float32_nodes=())
-        if AUTO in options.keep_float32:
+        if searches:
             from passlens.measure.float32_search import search_float32
 
             kept.search = search_float32(source, settled, recorder, given, tolerance)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Iterable
 
 from passlens.ir.graph import Node
+from passlens.ir.kept_nodes import kept_nodes
 from passlens.ir.ops import Operands
 from passlens.options import Options, Precision
 
@@ -21,12 +20,4 @@ OPERANDS = {
 def kept_in_float32(nodes: Iterable[Node], options: Options) -> set[Node]:
     """Returns those of the nodes that come from an ONNX node that is kept in float32."""
     assert not options.keep_float32, "`with_kept_nodes` turns the user's names into nodes before a compile"
-    if not (labels := set(options.float32_nodes)):
-        return set()
-
-    @functools.cache
-    def is_kept(label: str) -> bool:
-        # A segment's model has the nodes of a branch or a function inlined, named after the node that they were in.
-        return not labels.isdisjoint(itertools.accumulate(label.split("/"), "{}/{}".format))
-
-    return {node for node in nodes if node.inputs and any(map(is_kept, node.origin or ()))}
+    return kept_nodes(nodes, options.float32_nodes)

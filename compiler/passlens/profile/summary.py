@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from passlens.profile.analysis import deployment, segments, tradeoff
 from passlens.profile.analysis.bounds import KernelBound, kernel_bounds
 from passlens.profile.analysis.counters import kernel_counters
 from passlens.profile.analysis.kernels import kernel_sum_us, launches_by_provider
+from passlens.profile.analysis.layer_errors import LayerError, error_tree
 from passlens.profile.analysis.layers import Layer, layer_tree
 from passlens.profile.analysis.memory import memory_peak
 from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
@@ -18,6 +20,7 @@ from passlens.profile.analysis.prompt import prompt_of, tokens_per_s_with_copies
 from passlens.profile.analysis.traced_replay import traced_replay
 from passlens.profile.diff import changes
 from passlens.profile.diff.comparison import Comparison
+from passlens.profile.diff.layer_errors import Side, error_changes
 from passlens.profile.record import Candidate, Profile, Run, Segment, SizeResult, Timing
 from passlens.profile.text import deployment_advice, run_warnings, side_by_side, tradeoff_advice, winners
 from passlens.profile.text.bounds import sentence
@@ -92,6 +95,8 @@ def _run(run: Run, runs: list[Run], limits: deployment.Limits) -> dict[str, Any]
             {"name": name, "nodes": count, "time_us": time} for name, (count, time) in launches_by_provider(run).items()
         ],
         "layers": _layers(run),
+        **_fields(run, "kept_float32"),
+        "errors_against": run.layer_errors and (run.layer_errors.float_model or "the reference"),
         "segments": _segments(run),
         "compiles_again": bool(segments.compiled_for_data(run)),
         "kernel_sum_us": kernel_sum_us(run),
@@ -169,13 +174,14 @@ def _action(action: Action) -> dict[str, Any]:
 
 
 def _layers(run: Run) -> list[dict[str, Any]]:
-    tree = layer_tree(run)
+    errors = error_tree(tree := layer_tree(run))
 
     def below(parent: Layer) -> list[dict[str, Any]]:
         return [
             {
                 **_fields(layer, "name time_us host_us launches build_s tuning_s"),
                 "share": tree.share(layer),
+                **(_errors(errors.of(layer)) if errors else {}),
                 "node": layer.node and layer.node.name,
                 "problems": list(tree.problems_of(layer)),
                 "children": below(layer),
@@ -185,6 +191,21 @@ def _layers(run: Run) -> list[dict[str, Any]]:
         ]
 
     return below(tree.root)
+
+
+def _errors(error: LayerError | None) -> dict[str, Any]:
+    """Returns a layer's errors as JSON data. One that is not finite is None, as is one that was not measured."""
+    fullest = error and error.fullest
+    return {
+        "error": error and _finite(error.added),
+        "built_up_error": error and _finite(error.built_up),
+        "finite": error and error.added != math.inf,
+        **{name: fullest and getattr(fullest, name) for name in ("largest", "dtype", "range", "overflows")},
+    }
+
+
+def _finite(value: float | None) -> float | None:
+    return None if value == math.inf else value
 
 
 def _pass(node: PassNode) -> dict[str, Any]:
@@ -263,8 +284,16 @@ def summarise_comparison(comparison: Comparison) -> dict[str, Any]:
         "problems": _changes(changes.problem_changes(base, new)),
         "kernels": _changes(changes.kernel_changes(base, new)),
         "layers": _changes(comparison.layers),
+        "layer_errors": [
+            {**_fields(change, "name layer"), "base": _side(change.before), "new": _side(change.after)}
+            for change in error_changes(base, new)
+        ],
         "prompt_layers": _changes(comparison.prompt.layers if comparison.prompt else []),
     }
+
+
+def _side(side: Side) -> dict[str, Any]:
+    return {"time_us": side.time_us, **_errors(side.error)}
 
 
 def _identity(run: Run) -> dict[str, Any]:

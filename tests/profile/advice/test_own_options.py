@@ -190,8 +190,9 @@ def test_a_failed_half_type_comes_before_all_else(precision, error, wider, expec
     run = made(*idle(), precision=precision)
     run.verification = Verification(Verdict.FAILED, outputs=[OutputCheck("y", False, error, None, 0.01)])
     advice = advise(run, [run])
-    best = advice.actions[0]
-    assert options_tried(best, run).precision == wider and advice.conclusion == best.why.text
+    keeping, best = sorted(advice.actions[:2], key=lambda action: action.kind)
+    assert (keeping is advice.actions[0]) == (precision == "fp16") and advice.conclusion == best.why.text
+    assert (options_tried(keeping, run).keep_float32, options_tried(best, run).precision) == (("auto",), wider)
     assert best.expected == (expected and pytest.approx(expected))
 
 

@@ -13,12 +13,14 @@ from passlens.profile.advice import base_of
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, pair_runs
+from passlens.profile.diff.layer_errors import ErrorChange, error_changes
 from passlens.profile.record import Profile, Run
 from passlens.profile.text import diff_tables as rows
 from passlens.profile.text import facts
 from passlens.profile.text.differences import differences
 from passlens.profile.text.verdict import verdict
 from passlens_app.presentation import comparison as content
+from passlens_app.presentation import layer_errors
 from passlens_app.presentation.figures import Tiles
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
@@ -37,6 +39,7 @@ _TABS = {
     "Layers": rows.LAYERS,
     "Prompt": rows.PROMPT_LAYERS,
 }
+_ERRORS = layer_errors.CHANGES_TITLE
 _ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a log as the baseline."
 
 
@@ -60,6 +63,8 @@ class CompareView(BaseView):
         self.headline, self.causes, self.largest = Chart(), Chart(), Chart()
         self.tables = [Table(content.CHANGES, f"Filter {name.lower()}", tree=True) for name in _TABS]
         self.differences, self.tabs = Table(content.DIFFERENCES, "Filter differences"), QTabWidget()
+        self.errors = Table(layer_errors.ERROR_CHANGES, "Filter layers")
+        self._error_changes: list[ErrorChange] = []
         self._lay_out()
 
         self.base_box.activated.connect(self._choose_baseline)
@@ -68,7 +73,7 @@ class CompareView(BaseView):
         self.save_button.clicked.connect(self._ask_to_save)
         self.tabs.currentChanged.connect(self._show_largest)
         self.largest.picked.connect(document.select)
-        for table in self.tables[1:]:
+        for table in (*self.tables[1:], self.errors):
             table.picked.connect(self._select)
         self._loading.progressed.connect(lambda fraction: self._say(f"Reading the baseline: {fraction:.0%}"))
         self._loading.failed.connect(lambda message, _: self._say(message))
@@ -91,6 +96,8 @@ class CompareView(BaseView):
         self._alone.setVisible(comparison is None)
         # The sources and the warnings are already shown above the view.
         caveats = rows.caveats(comparison, with_sources=False, with_warnings=False) if comparison else []
+        if comparison and (comparison.base.layer_errors or run.layer_errors):
+            caveats += layer_errors.comparison_notes(comparison.base, run)
         self.caveats.setText(" ".join(caveats))
         self.caveats.setVisible(bool(self.caveats.text()))
         if comparison:
@@ -100,7 +107,7 @@ class CompareView(BaseView):
         selection = self.document.selection
         self.tables[1].show_key(Selection(None, selection.problem, selection.config))
         self.tables[2].show_key(Selection(problem=selection.problem))
-        for table in self.tables[3:]:
+        for table in (*self.tables[3:], self.errors):
             table.show_key(selection)
         self.largest.show_key(selection, Selection(problem=selection.problem))
 
@@ -130,6 +137,7 @@ class CompareView(BaseView):
         self._alone.setAlignment(Qt.AlignmentFlag.AlignCenter)
         for name, table in zip((*_TABS, "Differences"), (*self.tables, self.differences), strict=True):
             self.tabs.addTab(table, name)
+        self.tabs.addTab(self.errors, "Errors")
         self._details: QWidget = split(
             Qt.Orientation.Vertical, split(Qt.Orientation.Horizontal, self.causes, self.largest), self.tabs
         )
@@ -162,14 +170,21 @@ class CompareView(BaseView):
             table.set_rows(_rows(changes, (), aliases))
         self.differences.set_rows([Row(entry[0], entry) for entry in differences(comparison).items()])
         self.tabs.setTabText(len(_TABS), f"Differences ({len(differences(comparison))})")
-        leading = next((title for title, changes in listings.items() if changes), rows.PASSES)
+        self._error_changes = error_changes(comparison.base, comparison.new)
+        self.errors.set_rows([Row(Selection(layer=change.layer), change) for change in self._error_changes])
+        self.tabs.setTabVisible(self.tabs.indexOf(self.errors), bool(self._error_changes))
+        pages = {**dict(zip(_TABS.values(), self.tables, strict=True)), _ERRORS: self.errors}
+        filled = {_ERRORS: self._error_changes, **listings}
+        leading = next((title for title, changes in filled.items() if changes), rows.PASSES)
         if leading != self._leading:
             self._leading = leading
-            self.tabs.setCurrentIndex(list(_TABS.values()).index(leading))
+            self.tabs.setCurrentWidget(pages[leading])
         self._show_largest()
 
     def _show_largest(self) -> None:
-        if self._listings:
+        if self.tabs.currentWidget() is self.errors:
+            self.largest.show_figure(layer_errors.error_changes_figure(self._error_changes))
+        elif self._listings:
             self.largest.show_figure(content.changes_figure(*self._listings[self.tabs.currentIndex() % len(_TABS)]))
 
     def _select(self, key: object) -> None:

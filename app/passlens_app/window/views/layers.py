@@ -7,14 +7,15 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QStackedWidget
 
 from passlens.profile.record import Run
 from passlens.system.gc_pause import no_collections
-from passlens_app.presentation import inference, layer_graph
-from passlens_app.presentation.layer_rows import LAYERS, layer_rows, layers_summary
+from passlens_app.presentation import inference, layer_errors, layer_graph
+from passlens_app.presentation.layer_rows import ERROR_COLUMNS, LAYERS, layer_rows, layers_summary
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.memory import peak_memory
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.views.phase_list import PhaseList
+from passlens_app.window.views.rerun_button import RerunButton
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.gallery import Gallery
 from passlens_app.window.widgets.graph import GraphChart
@@ -22,6 +23,11 @@ from passlens_app.window.widgets.table import Table
 
 _FILTER_HINT = "Filter layers and nodes"
 _WIDE_TABLE, _NARROW_TABLE = 720, 430  # in pixels: the widths that all columns need, and that the usual ones need
+_ERRORS_WIDTH = 330  # what the columns of errors add to those widths
+_MEASURING = (
+    "Builds the same kernels again as a new run, and compares each one's results with the reference: the error that it "
+    "adds, the error that has built up, and its largest value against the type's range."
+)
 
 
 class LayersView(BaseView):
@@ -35,6 +41,7 @@ class LayersView(BaseView):
         self.pictures = Gallery({"Graph": self.graph, "Memory": self.memory})
         self.group_blocks, self.colouring = QCheckBox("Group repeated blocks"), QComboBox()
         self.phase = PhaseList(document)
+        self.measure_errors = RerunButton(document, "Measure Errors", _MEASURING, shows_result=True)
         self._layers: Layers | None = None
         self._lay_out()
         self.group_blocks.toggled.connect(self.refresh)
@@ -104,6 +111,7 @@ class LayersView(BaseView):
         heading.addWidget(self.phase)
         heading.addWidget(self.group_blocks)
         heading.addWidget(self.colouring)
+        heading.addWidget(self.measure_errors)
         self.body.insertLayout(0, heading)
         self._tables = QStackedWidget()
         self._tables.addWidget(self.tree)
@@ -128,6 +136,7 @@ class LayersView(BaseView):
         assert layers
         remarks, tree = document.remarks(layers), layers.tree
         self.phase.show_run(document.run)
+        self.measure_errors.offer(document.run, layer_errors.error_run(document.run) if document.run else None)
         self.summary.setText(layers_summary(layers, remarks))
         self.table = self.tree if tree.has_modules else self._flat
         self._tables.setCurrentWidget(self.table)
@@ -155,8 +164,9 @@ class LayersView(BaseView):
     def _choose_columns(self) -> None:
         if self._layers is None:
             return
-        root, is_wide = self._layers.tree.root, self._tables.width() >= _WIDE_TABLE
-        has_costs, is_narrow = root.has_cost, self._tables.width() < _NARROW_TABLE
+        root, has_errors = self._layers.tree.root, bool(self._layers.run and self._layers.run.layer_errors)
+        width = self._tables.width() - _ERRORS_WIDTH * has_errors
+        has_costs, is_wide, is_narrow = root.has_cost, width >= _WIDE_TABLE, width < _NARROW_TABLE
         shown = {
             "Nodes": not has_costs,
             "Time": root.time_us is not None,
@@ -167,7 +177,10 @@ class LayersView(BaseView):
             "Tuning": root.tuning_s > 0,
             "Kernel": has_costs and is_wide,
             "Operator": not has_costs,
+            **{column.title: has_errors for column in ERROR_COLUMNS},
         }
+        if has_errors and is_narrow:
+            shown |= dict.fromkeys(["Share", "Build", "Tuning", "Largest"], False)
         self.table.hide_columns({title for title, is_shown in shown.items() if not is_shown})
 
     def _select(self, selection: Selection) -> None:

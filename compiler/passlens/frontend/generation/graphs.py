@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -18,7 +18,9 @@ from passlens.frontend.statics import StaticValues
 from passlens.ir import build, ops, views
 from passlens.ir.caches import Cache, Past, Present, append
 from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.kept_nodes import kept_nodes, with_whole_attentions
 from passlens.ir.ops import Fn
+from passlens.ir.sensitivity import kept_operands, upstream
 from passlens.ir.symbolic import largest, varies
 from passlens.ir.types import DType, Shape, TensorType
 from passlens.runtime.device import aligned
@@ -43,8 +45,14 @@ MASK_CACHE = "(cached mask)"
 class CacheLayout:
     """The places of a model's caches within a sequence's memory, which all its graphs share."""
 
-    def __init__(self, rows: int, largest_sizes: Mapping[str, int], half: DType | None) -> None:
-        """A growing cache gets `rows` tokens. A float32 cache is stored as `half`, if that is given."""
+    def __init__(
+        self, rows: int, largest_sizes: Mapping[str, int], half: DType | None, kept: Sequence[str] = ()
+    ) -> None:
+        """A growing cache gets `rows` tokens.
+
+        A float32 cache is stored as `half`, if that is given, unless one of the `kept` nodes writes or reads it.
+        """
+        self._kept, self._in_float32 = kept, set[str]()
         self._sizes, self._half = {**largest_sizes, PAST: rows}, half
         self._placed: dict[str, Cache] = {}
         self._bytes = 0
@@ -54,10 +62,22 @@ class CacheLayout:
         """Returns a new input node for a cache, and gives the cache a place if it has none yet."""
         if name not in self._placed:
             tensor = TensorType(dtype, shape_of(axes, self._sizes))
-            stored = self._half if self._half and dtype is DType.F32 else dtype
+            stored = self._half if self._half and dtype is DType.F32 and name not in self._in_float32 else dtype
             self._placed[name] = Cache(name, tensor, stored, self._bytes, 0)
             self._bytes += aligned(tensor.size * stored.size)
         return Node(self._placed[name])
+
+    def note_kept(self, graph: Graph, writes: Mapping[Node, _Write]) -> None:
+        """Notes the caches whose presents a kept node computes, or reads on the way to a matmul."""
+        if not (kept := with_whole_attentions(graph, kept_nodes(graph.nodes, self._kept))):
+            return
+
+        def readers(node: Node) -> Sequence[Node]:
+            return () if isinstance(node.op, ops.Contraction) else [x for x in graph.users[node] if x.dtype.is_float]
+
+        for present, write in writes.items():
+            if not kept.isdisjoint(upstream([present, write.new], kept_operands) | upstream([present], readers)):
+                self._in_float32.add(_cache_name(write.info))
 
     def completed(self, graph: Graph) -> Graph:
         """Tells a graph's caches the size of them all, which is known once every graph has been imported."""
@@ -106,6 +126,7 @@ class DecoderImport:
                 if present is None or present in writes:
                     raise _refusal(cache, present, "does not give it a present of its own")
                 writes[present] = self._write(cache, given[cache.past], present)
+        self._layout.note_kept(graph, writes)
         presents = {cache.present for cache in caches}
         unchanged = {given[cache.past] for cache in caches if not cache.present}  # a model may return these too
         outputs = {name: x for name, x in graph.outputs.items() if name not in presents and x not in unchanged}

@@ -46,11 +46,13 @@ def plan_generation(model: ModelFile, options: Options) -> GenerationPlan:
     """Plans the graphs for `options.kv_cache`. Raises UnsupportedError, which names a node, if that is not possible."""
     assert options.kv_cache
     signature = signature_of(model, options.kv_cache, options.input_dims, options.dim_params)
-    return _Planner(model, signature, options.kv_cache, _STORED.get(options.precision)).plan()
+    return _Planner(model, signature, options.kv_cache, _STORED.get(options.precision), options.float32_nodes).plan()
 
 
 class _Planner:
-    def __init__(self, model: ModelFile, signature: Signature, capacity: int, half: DType | None) -> None:
+    def __init__(
+        self, model: ModelFile, signature: Signature, capacity: int, half: DType | None, kept: Sequence[str]
+    ) -> None:
         self._model, self._signature, self._capacity = model, signature, capacity
         sizes, counts = signature.sizes, signature.counts
         self._others = {name: np.array(span) for name, span in sizes.ranges.items() if name != TOKENS}
@@ -60,7 +62,7 @@ class _Planner:
         self._piece = min(_LONGEST_PIECE, max(_TABLE_ENTRIES // capacity, _LEAST_PIECE), counts[-1], capacity - 1)
         # A piece's kernels may write their whole capacity, even at the end of the cache.
         rows = (signature.whole_buffer or capacity) + (self._piece if len(counts) > 1 else 0)
-        self._layout = CacheLayout(rows + -rows % _ROW_MULTIPLE, {**largest, BATCH: self._batch}, half)
+        self._layout = CacheLayout(rows + -rows % _ROW_MULTIPLE, {**largest, BATCH: self._batch}, half, kept)
         self._output_axes: dict[str, int | None] = {}
         self._warnings: list[str] = []
 

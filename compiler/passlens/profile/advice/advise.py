@@ -34,8 +34,10 @@ Rule = Callable[[Run, Sequence[Run]], Iterable[Action]]
 
 # Each rule is given a run that has ended, and all the runs of its profile.
 RULES: Sequence[Rule] = (
+    precision.keep_layers_in_float32,
     precision.widen_the_precision,
     precision.lower_the_precision,
+    precision.name_the_kept_layers,
     less_tuning.tune_less,
     more_tuning.tune_more,
     pinned_kernels.drop_a_bad_pin,

@@ -56,6 +56,12 @@ def family_pins(run: Run) -> dict[str, Any]:
     return {"pins": {name: config for name, config in pins.items() if run.problem(name) is None}} if pins else {}
 
 
+def same_kernels(run: Run) -> dict[str, Any]:
+    """Returns the changes that pin every winner, so that a new run tunes nothing and has this run's kernels."""
+    pins = {problem.id: problem.winner.config for problem in run.problems if problem.winner}
+    return {"pins": pins, "tuning_budget": None}
+
+
 def _flag_groups(command: Sequence[str]) -> dict[str, list[str]]:
     """Groups a command's words by flag. Those before the first flag go under the empty name."""
     groups: dict[str, list[str]] = {}

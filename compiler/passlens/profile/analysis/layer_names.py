@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from passlens.errors import OptionError
+from passlens.options import AUTO
 from passlens.profile.analysis.layers import Layer, LayerTree
 from passlens.profile.record.model_graph import ModelGraph
 
@@ -39,6 +41,12 @@ def nodes_named(graph: ModelGraph, names: Sequence[str], flag: str) -> list[str]
             raise OptionError(f"{flag} names '{name}', which matches no layer or node of the model. {remedy}")
         found |= places
     return [graph.nodes[place].name for place in sorted(found)]
+
+
+def name_of(layer: Layer) -> str:
+    """Returns a name for `nodes_named` that means this layer, and survives a command line, which commas would split."""
+    name = f"/{layer.full_name}" if layer.full_name == AUTO or layer.full_name.startswith("-") else layer.full_name
+    return glob.escape(name).replace(",", "?") if "," in name else name
 
 
 def _ends(layer: Layer) -> Iterator[str]:

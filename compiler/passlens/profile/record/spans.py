@@ -18,6 +18,7 @@ BEFORE_LANE = "before the compile"  # work that is left out of the compile time,
 class Stage(StrEnum):
     """The part of a run that a span belongs to. The members are in the order in which they happen."""
 
+    PRECISION = "precision"
     START_UP = "start-up"
     LOAD = "load"
     REQUIRED = "required"

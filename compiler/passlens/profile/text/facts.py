@@ -16,6 +16,7 @@ from passlens.profile.record import BEFORE_LANE, Candidate, Export, Origin, Run,
 from passlens.profile.record.setting import default_sizes
 from passlens.profile.record.workload import shape_text
 from passlens.profile.text import frame_notes, units
+from passlens.profile.text.precision import kept_layers
 from passlens.profile.text.ranges import sizes_text
 
 Facts = list[tuple[str, str]]
@@ -209,6 +210,7 @@ def provenance(run: Run) -> Facts:
         ("Before the compile", before_compile(run)),
         ("Verification", verification(run)),
         ("Diverges at", divergence(run)),
+        ("Kept in float32", kept_layers(run)),
         ("Options", _options(run)),
         ("Versions", ", ".join(f"{name} {version}" for name, version in run.versions.items())),
         ("Recorded", run.started and run.started.replace("T", " ").replace("+00:00", " UTC")),

@@ -14,7 +14,7 @@ from passlens.profile.analysis.prompt import prompt_of
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
 from passlens.profile.record.model_graph import ModulePath
-from passlens.profile.text import facts, frame_notes, run_warnings, side_by_side, units
+from passlens.profile.text import facts, frame_notes, precision, run_warnings, side_by_side, units
 from passlens.profile.text.bounds import where_to_save
 
 # Tuning that gains less than this share of the kernels' time is reported as wasted.
@@ -54,6 +54,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
     """Returns the findings of a run, with anything that went wrong first. `runs` are all the runs of the profile."""
     return [
         *alarms(run, runs),
+        *_precision(run),
         *_layers(run),
         *_modes(run, runs),
         *_frames(run),
@@ -90,6 +91,13 @@ def _trouble(run: Run) -> Iterator[Finding]:
     if wrong := [pair for pair in run.candidates() if pair[1].outcome is Outcome.WRONG_RESULT]:
         text = f"The tuner rejected {units.counted(len(wrong), 'config')} for computing wrong results."
         yield Finding(text, Evidence.SKIPPED, None, wrong[0][0].id, wrong[0][1].config, alarming=True)
+
+
+def _precision(run: Run) -> Iterator[Finding]:
+    if worst := precision.worst_layer(run):
+        yield Finding(worst[1], Evidence.LAYERS, layer=worst[0].path, chart="errors")
+    if run.kept_float32 and run.kept_float32.nodes:
+        yield Finding(f"Kept in float32: {precision.kept_layers(run)}", Evidence.LAYERS)
 
 
 def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:

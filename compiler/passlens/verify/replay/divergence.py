@@ -44,6 +44,7 @@ class _Search:
 
     def __init__(self, checker: KernelChecker, replace: Replace, precision: Precision) -> None:
         self._checker, self._replace, self._precision = checker, replace, precision
+        self._overflows: list[Node] = []  # the results that are too large for --precision fp16, in order
 
     def first(self, failed: Sequence[str]) -> tuple[Node, str] | None:
         """Returns the kernel, and a description of what is wrong with its result."""
@@ -53,6 +54,10 @@ class _Search:
         for kernel in reversed(list(stepper.calls)):
             if not trail.isdisjoint(graph.users[kernel]):
                 trail |= suspects.keys() & {part for operand in kernel.inputs for part in written_tensors(operand)}
+
+        # An overflow that the reference's own values explain outranks a few lost digits before it.
+        if overflowing := next((result for result in self._overflows if result in trail), None):
+            return overflowing.inputs[0], suspects[overflowing] or ""
 
         # NumPy is slow, so only the kernels that lead to a failed output are compared with their own IR.
         stepper, found = self._checker.stepper(), None
@@ -77,6 +82,13 @@ class _Search:
             for x in (x for x in self._checker.results(stepper, kernel, self._replace) if not x.agrees):
                 cause = None if x.expected is None else self._out_of_range(x.node, x.actual, x.expected)
                 suspects[x.node] = cause or x.problem
+                if (
+                    cause
+                    and self._precision is Precision.FP16
+                    and x.expected is not None
+                    and largest(x.expected) > _FP16_LARGEST
+                ):
+                    self._overflows.append(x.node)
         return suspects
 
     def _fault(self, stepper: Stepper, kernel: Node, operands: Sequence[Array], results: Sequence[Node]) -> str | None:
@@ -128,4 +140,5 @@ def _overflow(
         return f"it overflows fp16, which ends at {_FP16_LARGEST:,}. Export the model in bf16 or float32"
     if peak <= _FP16_LARGEST:
         return None
-    return f"it overflows fp16: values reach {peak:.3g}, and fp16 ends at {_FP16_LARGEST:,}. Use --precision bf16"
+    remedy = "Use --keep-float32 auto, or --precision bf16"
+    return f"it overflows fp16: values reach {peak:.3g}, and fp16 ends at {_FP16_LARGEST:,}. {remedy}"

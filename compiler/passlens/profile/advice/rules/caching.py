@@ -20,7 +20,8 @@ _ONLY_LATER = 0.5  # a cache's weight: it does nothing for the first compile, or
 
 
 def keep_a_cache(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
-    if not can_replay(run):
+    # The estimate does not cover the trials of a search for float32 layers.
+    if not can_replay(run) or (run.kept_float32 and run.kept_float32.search):
         return
     replay = Replay(run)
     # A warm compile still writes each winner's source, which is the key to its binary.

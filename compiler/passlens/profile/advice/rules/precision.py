@@ -1,18 +1,25 @@
-"""Advises fp16 for a float32 model, and a wider type when a half type fails verification."""
+"""Advises fp16 for a float32 model, and a few float32 layers or a wider type when a half type fails verification."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from passlens.profile.advice import ranges
+from passlens.options import AUTO
+from passlens.profile.advice import commands, ranges
 from passlens.profile.advice.action import Action, effect_on
+from passlens.profile.advice.rules.other_compilers import stage_share
 from passlens.profile.analysis import roofline
 from passlens.profile.analysis.kernels import KernelSummary, kernel_sum_us, kernel_summaries
-from passlens.profile.record import Metric, Run, Verdict
+from passlens.profile.analysis.layer_errors import layers_of_nodes
+from passlens.profile.analysis.layer_names import name_of
+from passlens.profile.analysis.layers import layer_tree
+from passlens.profile.record import Metric, Run, Stage, Verdict
 from passlens.profile.text import units
 from passlens.profile.text.findings import Evidence, Finding
+from passlens.profile.text.precision import worst_layer
 
 _NOTABLE_SHARE = 0.3  # of the latency, in float32 matmuls
+_NOTABLE_SEARCH = 0.25  # of the compile time
 _LEAST_GAIN = 0.2
 # The fp16 ceiling, as a multiple of the measured float32 one. Where it has not been measured, there is no estimate.
 _FP16_CEILING = {"cuda:sm_90": 8.0}
@@ -73,22 +80,61 @@ def _fp16_failed(run: Run) -> bool:
     return bool(run.attempt and run.attempt.kind == "wider_precision")
 
 
+def _lower_precision_failed(run: Run) -> bool:
+    has_failed = run.verification.status is Verdict.FAILED and bool(run.verification.outputs)
+    return run.capabilities.search_space and has_failed and run.precision in ("fp16", "bf16", "tf32")
+
+
+def _limit(run: Run) -> float:
+    return min(check.limit for check in run.verification.outputs)
+
+
+def _failure(run: Run) -> str:
+    if run.verification.error is None and run.precision == "fp16":
+        return "In fp16, the results are not finite. Its largest value is 65,504, and bf16's is 3e38."
+    return f"In {run.precision}, the results are outside the error limit of {_limit(run):.0e}."
+
+
 def widen_the_precision(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
-    checks = run.verification.outputs
-    if not (run.capabilities.search_space and run.verification.status is Verdict.FAILED and checks):
+    if not _lower_precision_failed(run) or run.options.get("pins"):  # pins belong to one precision
         return
-    if run.precision not in ("fp16", "bf16", "tf32") or run.options.get("pins"):  # pins belong to one precision
-        return
-    error, limit = run.verification.error, min(check.limit for check in checks)
-    effect = effect_on(run, Metric.ERROR)
-    text = f"In {run.precision}, the results are outside the error limit of {limit:.0e}."
-    wider = "native"
+    error, effect, wider = run.verification.error, effect_on(run, Metric.ERROR), "native"
     if error is None and run.precision == "fp16":
-        wider, text = "bf16", "In fp16, the results are not finite. Its largest value is 65,504, and bf16's is 3e38."
-    elif error and run.precision == "bf16" and 1.4 * error / _MORE_BITS < min(limit, 1e-2):
+        wider = "bf16"
+    elif error and run.precision == "bf16" and 1.4 * error / _MORE_BITS < min(_limit(run), 1e-2):
         wider, effect = "fp16", effect_on(run, Metric.ERROR, (0.7 * error / _MORE_BITS, 1.4 * error / _MORE_BITS))
     title = "Use the model's own precision" if wider == "native" else f"Use {wider}"
     found = run.verification.divergence
-    why = Finding(text, Evidence.KERNELS, problem=found.problem if found else None)
+    why = Finding(_failure(run), Evidence.KERNELS, problem=found.problem if found else None)
+    dropped = {"keep_float32": ()} if wider == "native" and run.kept_float32 else {}
     effects = [effect, effect_on(run, Metric.LATENCY)]
-    yield Action("wider_precision", title, why, effects, {"precision": wider})
+    yield Action("wider_precision", title, why, effects, {"precision": wider} | dropped)
+
+
+def keep_layers_in_float32(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
+    kept = list(run.options.get("keep_float32") or ())
+    if not _lower_precision_failed(run) or AUTO in kept:
+        return
+    found, text = run.verification.divergence, _failure(run)
+    why = Finding(text, Evidence.KERNELS, problem=found.problem if found else None)
+    if worst := worst_layer(run):
+        why = Finding(f"{text.partition('. ')[0].rstrip('.')}. {worst[1]}", Evidence.LAYERS, layer=worst[0].path)
+    effects = [effect_on(run, Metric.ERROR), effect_on(run, Metric.LATENCY)]
+    changes = {"keep_float32": [*kept, AUTO], **commands.family_pins(run)}
+    # An overflow has a place, so few layers cure it. Rounding errors are often spread over all layers.
+    weight = 1.1 if run.verification.error is None or run.precision != "bf16" else 0.5
+    how = f"The other layers stay in {run.precision}. The search is for these inputs, so give real ones."
+    yield Action("keep_float32", "Keep a few layers in float32", why, effects, changes, weight=weight, how=how)
+
+
+def name_the_kept_layers(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
+    """Advises naming the layers that `auto` found, which spares the next compile the search."""
+    kept, share = run.kept_float32, stage_share(run, Stage.PRECISION)
+    if not (kept and kept.search and kept.search.passed and run.graph and share >= _NOTABLE_SEARCH):
+        return
+    names = [name_of(layer) for layer in layers_of_nodes(layer_tree(run), kept.nodes)]
+    why = Finding(
+        f"The search for layers to keep in float32 took {units.percent(share)} of this compile.", Evidence.PASSES
+    )
+    text = "Name the layers that the search found" if names else "Leave out --keep-float32"
+    yield Action("float32_names", text, why, [effect_on(run, Metric.COMPILE)], {"keep_float32": names}, weight=share)
