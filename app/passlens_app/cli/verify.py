@@ -13,6 +13,7 @@ from passlens.flags.declaration import flags_of
 from passlens.measure.checks import VERIFYING_FLAGS
 from passlens.options import Options
 from passlens.profile.record import Verdict, Verification
+from passlens.profile.text import facts
 from passlens.pytorch.options import TorchOptions
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Status, complain, print_json
@@ -38,7 +39,7 @@ def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> Non
         program = passlens.compile(model, inputs=given, **job.options.option_values())
         status.update("verifying")
         with contextlib.closing(program):
-            verification, _ = verify_program(model, program, checks.tolerance, given)
+            verification, _ = verify_program(model, program, checks.tolerance, given, tokens=checks.tokens)
     if as_json:
         print_json(dataclasses.asdict(verification) | {"error": verification.error})
     elif verification.status is not Verdict.NOT_RUN:
@@ -63,6 +64,7 @@ def _print(verification: Verification, target: str) -> None:
         add_row(outputs, check.name, *errors, f"{check.limit:g}", verdict)
     out.print(outputs)
     headline = f"{verification.status.capitalize()} on {target} against {verification.reference}"
+    headline += facts.steps_followed(verification)
     details = f": {verification.message}." if verification.message else "."
     out.print(plain(headline + details, style), soft_wrap=True)
     if found := verification.divergence:

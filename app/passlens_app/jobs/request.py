@@ -13,6 +13,7 @@ from passlens.compilers import choice
 from passlens.errors import OptionError
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Group, Several, flags_of, option
+from passlens.measure.token_counts import check_token_counts
 from passlens.options import MODES, SECONDS, Mode
 from passlens.pytorch.source import TorchSource
 from passlens_app.jobs.job import JOB_FLAGS, Job, command_line
@@ -84,6 +85,13 @@ class Request:
         compilers = self._varied["compiler"].values if "compiler" in self._varied else [self._job.compiler]
         if choice.TORCH in map(choice.parse_name, compilers) and not TorchSource.of(model):
             raise OptionError(choice.NEEDS_PYTORCH_MODEL)
+        check_token_counts(self._job.options, self._job.checks)
+        others = [name for name in map(choice.parse_name, compilers) if name != choice.PASSLENS]
+        if others and self._job.options.kv_cache:
+            raise OptionError(
+                f"Only Passlens's own compiler generates with --kv-cache, not {others[0]}. Leave out --kv-cache, and "
+                "give the sizes of one step with --dim-param."
+            )
         self._path_owner = _path_owner(self._job.compiler_path, compilers)
 
     @property

@@ -11,8 +11,9 @@ from passlens.ir.types import TensorType
 from passlens.profile.text import facts, units
 from passlens.profile.text.precision import kept_layers
 from passlens.profile.text.ranges import describe_ranges, sizes_text
+from passlens.runtime.generation.wording import describe_decoder
 from passlens.runtime.saved.container import Container
-from passlens.runtime.saved.header import StoredSize
+from passlens.runtime.saved.header import StoredProgram, StoredSize
 from passlens_app.presentation.refusals import data_bound_of, needs_data_bound, refused_inputs
 from passlens_app.terminal.text import add_row, plain, table
 
@@ -47,6 +48,7 @@ def _size(size: StoredSize) -> dict[str, Any]:
         "outputs": _tensors(program.outputs),
         "ranges": program.ranges and {name: program.ranges.signature(name) for name in program.inputs},
         "capacities": run.ranges.capacities if run.ranges else [],
+        "kv_cache": _kv_cache(program),
         "launches": sum(len(linked.steps) for linked in linked_programs),
         "arena_bytes": sum(linked.arena_bytes for linked in linked_programs),
         "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
@@ -56,6 +58,17 @@ def _size(size: StoredSize) -> dict[str, Any]:
         "data_bound": data_bound_of(program),
         "needs_bound": needs_data_bound(program),
         "latency_ms": run.latency_us and run.latency_us / 1000,
+    }
+
+
+def _kv_cache(program: StoredProgram) -> dict[str, Any] | None:
+    if (decoder := program.decoder) is None:
+        return None
+    return {
+        "capacity": decoder.capacity,
+        "limit": decoder.limit,
+        "bytes": program.capacities[0].program.cache_bytes,
+        "supplied": list(decoder.supplied),
     }
 
 
@@ -97,6 +110,11 @@ def print_program(out: Console, file: Container) -> None:
         add_row(sizes, *ends, stored.run.label, *figures, verdict)
     out.print(sizes)
     for size, stored in zip(summary["sizes"], file.header.sizes, strict=True):
+        if decoder := stored.program.decoder:
+            shown = (
+                f"The table is that of one step, and each sequence takes {units.size(size['kv_cache']['bytes'])} more."
+            )
+            out.print(plain(f"{describe_decoder(decoder)} {shown}"), soft_wrap=True)
         if ranges := stored.run.ranges:
             shown = f"The table's outputs and latency are for {sizes_text(ranges.profiled)}."
             out.print(plain(f"{describe_ranges(ranges)} {shown}"), soft_wrap=True)

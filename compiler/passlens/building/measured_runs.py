@@ -40,13 +40,16 @@ def fastest_runs(
     runs = _of_model(runs, model)
     by_shapes: dict[object, list[Run]] = {}
     for run in runs:
-        by_shapes.setdefault(dataclasses.replace(run.workload, values={}).key, []).append(run)
+        by_shapes.setdefault(
+            (dataclasses.replace(run.workload, values={}, tokens={}).key, run.options.get("kv_cache")), []
+        ).append(run)
     if set(explicit) & set(_SIZE_OPTIONS):
         groups = [_of_size(runs, model, options) for options in requested]
     else:
         groups = list(by_shapes.values())
     chosen = [run for group in groups for run in group]
     _require_one("target", {run.target for run in chosen})
+    _require_one("kv-cache", {f"a KV cache of {run.options.get('kv_cache') or 'no'} tokens" for run in chosen})
     _require_one("precision", {str(run.precision) for run in chosen})
     return [min(reversed(group), key=lambda run: run.latency_us or math.inf) for group in groups]
 
@@ -125,12 +128,12 @@ def _of_model(runs: Sequence[Run], model: str) -> list[Run]:
 
 def _of_size(runs: Sequence[Run], model: str, requested: Options) -> list[Run]:
     """Returns the runs that have the requested input shapes."""
-    if requested.ranges:
+    if requested.ranges or all(run.options.get("kv_cache") for run in runs):
         if matching := [run for run in runs if run.options.get("dim_params") == requested.dim_params]:
             return matching
         raise ProfileError(
             f"The profile has no run of {sizes_text(requested.dim_params)}. "
-            "Profile those ranges first, or build without --winners."
+            "Profile those sizes first, or build without --winners."
         )
     bound = bind_dims(describe_model(open_model(model)).inputs, requested.input_dims, requested.dim_params)
     shapes = {name: list(sizes) for name, sizes in bound.items()}

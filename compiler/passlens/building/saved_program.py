@@ -49,7 +49,7 @@ def build_saved_program(
         runs = fastest_runs(measured.runs, model, requested, explicit)
         sizes = [size for run in runs for size in compiler.rebuild(run, requested[0])]
     else:
-        sizes = compiler.tune(requested, checks.tolerance)
+        sizes = compiler.tune(requested, checks)
     for size in sizes:
         _check_verdict(size.run, on_warning)
     on_progress("writing")

@@ -11,6 +11,7 @@ from passlens.driver.compile import EarlierCompiles, compile_model
 from passlens.errors import OptionError, ProfileError
 from passlens.frontend.read_once_path import ReadOncePath
 from passlens.ir.types import Array
+from passlens.measure.checks import Checks
 from passlens.measure.keep_float32 import with_kept_nodes
 from passlens.options import Options
 from passlens.profile.analysis.segments import follows_data
@@ -32,7 +33,7 @@ class SizeCompiler:
     def __init__(self, model: str, inputs: Mapping[str, Array], on_progress: Callable[[str], None]) -> None:
         self._model, self._inputs, self._on_progress = ReadOncePath(model), inputs, on_progress
 
-    def tune(self, requested: Sequence[Options], tolerance: float | None) -> list[SizeContents]:
+    def tune(self, requested: Sequence[Options], checks: Checks) -> list[SizeContents]:
         """Compiles and tunes each size, and verifies it if this machine has the device.
 
         The largest size is compiled first, so it chooses the layouts of the weights. The result lists the smallest
@@ -41,13 +42,14 @@ class SizeCompiler:
         earlier, sizes = EarlierCompiles(layouts=WeightLayouts()), []
         for options in sorted(requested, key=_volume, reverse=True):
             recorder = Recorder(options, self._listener(options))
-            settled = with_kept_nodes(self._model, options, recorder, self._inputs, tolerance)
+            settled = with_kept_nodes(self._model, options, recorder, self._inputs, checks.tolerance)
             with self._model.reading(), self._compile(settled, recorder, earlier) as program:
                 if recorder.run.hardware and recorder.run.hardware.device:
                     recorder.progress("verifying")
-                    recorder.emit(
-                        RunUpdated(verification=verify_program(self._model, program, tolerance, self._inputs)[0])
+                    verification, _ = verify_program(
+                        self._model, program, checks.tolerance, self._inputs, tokens=checks.tokens
                     )
+                    recorder.emit(RunUpdated(verification=verification))
                 sizes += program.contents()
         return sizes[::-1]
 

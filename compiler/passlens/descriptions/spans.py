@@ -53,6 +53,8 @@ MEASURE_SPANS = {
     "first_inference": "Prepares inputs and runs the model once.",
     "finish_hashing": "Waits for the model's SHA-256.",
     "time_model": "Measures the latency.",
+    "time_prompt": "Measures the time to first token, and the prompt's kernels.",
+    "time_steps": "Generates the new tokens, and times steps at several positions.",
     "time_segments": "Times each segment.",
     "time_kernels": "Times each kernel launch.",
     "time_with_copies": "Measures latency including input and output copies.",

@@ -42,6 +42,14 @@ def generate_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     return arrays
 
 
+def generate_tokens(graph: Graph, name: str, shape: tuple[int, ...], seed: int) -> Array:
+    """Returns seeded values for an input at any shape: indices into its table, or normal floats."""
+    node, random = graph.inputs[name], np.random.default_rng(seed)
+    if node.dtype.is_float:
+        return np.asarray(random.standard_normal(shape, np.float32).astype(node.dtype.numpy))
+    return np.asarray(random.integers(0, _index_end(graph, node) or 2, shape).astype(node.dtype.numpy))
+
+
 def _normal(node: Node, random: np.random.Generator) -> Array:
     """Draws normal values. A large tensor, such as a KV cache, repeats them, since drawing all would take seconds."""
     if node.type.size <= MOST_DRAWN:

@@ -58,7 +58,7 @@ def assess(
     """
     if isinstance(runnable, RangedProgram) and runnable.unpadded:
         runnable = runnable.unpadded
-    with _step(recorder, "first_inference", "preparing the inputs"):
+    with measuring(recorder, "first_inference", "preparing the inputs"):
         example = make_example(compiled_part(model, options.until), runnable.inputs, given, recorder.run.shapes)
         recorder.emit(RunUpdated(inputs=without_file_data(summarise_inputs(example.inputs, given))))
         outputs = first_outputs(runnable, example)
@@ -83,7 +83,8 @@ def assess(
 
 
 @contextlib.contextmanager
-def _step(recorder: Recorder, name: str, activity: str, timing_cpu: bool = False) -> Iterator[None]:
+def measuring(recorder: Recorder, name: str, activity: str, timing_cpu: bool = False) -> Iterator[None]:
+    """Records the block as one step of timing or verifying, and reports it as the current activity."""
     with recorder.span(name, Stage.MEASURE, MEASURE_LANE):
         recorder.progress(activity, timing_cpu=timing_cpu)
         yield
@@ -93,7 +94,7 @@ def finish_hashing(runnable: Runnable, recorder: Recorder) -> None:
     """Waits for the model's hash. Hashing takes a core, so it must end before anything is timed on the CPU."""
     if isinstance(runnable, Program) and runnable.hashing:
         if not runnable.hashing.done():
-            with _step(recorder, "finish_hashing", "hashing the model"):
+            with measuring(recorder, "finish_hashing", "hashing the model"):
                 wait([runnable.hashing])
         runnable.hashing.result()
 
@@ -103,17 +104,17 @@ def time_model(runnable: Runnable, recorder: Recorder) -> None:
     on_cpu = recorder.run.on_cpu or isinstance(runnable, SegmentedProgram)
     if on_cpu:
         finish_hashing(runnable, recorder)
-    with _step(recorder, "time_model", "timing the model", on_cpu):
+    with measuring(recorder, "time_model", "timing the model", on_cpu):
         if not on_cpu:  # on a CPU, drawing the first figure would take a core from the timing
             recorder.emit(RunUpdated(latency=_first_look(runnable)))
         latency, disturbance = _watched_latency(runnable, recorder.run)
     recorder.emit(RunUpdated(latency=latency, timing_disturbance=disturbance))
     if isinstance(runnable, SegmentedProgram):
-        with _step(recorder, "time_segments", "timing the segments", timing_cpu=True):
+        with measuring(recorder, "time_segments", "timing the segments", timing_cpu=True):
             segments = runnable.time_segments(samples_beside(latency))
         recorder.emit(RunUpdated(segments=segments))
     if isinstance(runnable, TimesLaunches):
-        with _step(recorder, "time_kernels", "timing the kernels", on_cpu):
+        with measuring(recorder, "time_kernels", "timing the kernels", on_cpu):
             times = zip(recorder.run.launches, measure_launches(runnable, latency, on_cpu), strict=True)
         recorder.emit(RunUpdated(launches=[dataclasses.replace(launch, time_us=us) for launch, us in times]))
 
@@ -127,7 +128,7 @@ def _time_with_copies(runnable: Runnable, example: Example, recorder: Recorder) 
         # Its latency includes the copies, and a real run with new random numbers could trigger a compile.
         recorder.emit(RunUpdated(latency_with_copies=recorder.run.latency))
     elif recorder.run.capabilities.in_process and (latency := recorder.run.latency):
-        with _step(recorder, "time_with_copies", "timing with inputs and outputs copied", timing_cpu=True):
+        with measuring(recorder, "time_with_copies", "timing with inputs and outputs copied", timing_cpu=True):
             timing = measure_calls(lambda: runnable.run(example.inputs), latency)
         recorder.emit(RunUpdated(latency_with_copies=timing))
 
@@ -161,18 +162,18 @@ def _verify(
     checks: Checks,
     recorder: Recorder,
 ) -> Verification:
-    with _step(recorder, "verify", "verifying"):
+    with measuring(recorder, "verify", "verifying"):
         model_hash, shared = recorder.run.workload.sha256, None
         if checks.shared_answers and model_hash:
             shared = OutputCache(checks.shared_answers, model_hash, example.inputs)
         references = References(example, shared)
         if not references.first_is_shared():
             try:
-                with _step(recorder, "compute_reference", "verifying: computing the reference"):
+                with measuring(recorder, "compute_reference", "verifying: computing the reference"):
                     _ = references.first
             except NoReference as error:
                 return unverifiable(error)
-        with _step(recorder, "compare", "verifying: comparing"):
+        with measuring(recorder, "compare", "verifying: comparing"):
             return verify_outputs(example, runnable, outputs, options.precision, checks.tolerance, references)
 
 
@@ -194,7 +195,7 @@ def _at_other_sizes(
         return measure_briefly(program.time) if timed else None
 
     results: list[SizeResult] = []
-    with _step(recorder, "other_sizes", "verifying and timing other sizes", recorder.run.on_cpu):
+    with measuring(recorder, "other_sizes", "verifying and timing other sizes", recorder.run.on_cpu):
         for result in verify_sizes(example.source, program, given, options.precision, checks.tolerance, time):
             recorder.emit(RunUpdated(by_size=(results := [*results, result])))
         return [*results, *verify_sizes_from_data(program, example, options.precision, checks.tolerance)]
@@ -205,7 +206,10 @@ def _time_reference(example: Example, options: Options, recorder: Recorder) -> N
     run = recorder.run
     if not run.on_cpu and run.model and (run.model.bytes or 0) > _MOST_BYTES_TIMED_BESIDE_A_GPU:
         return
-    with _step(recorder, "time_onnx_runtime", "timing ONNX Runtime", timing_cpu=True), contextlib.suppress(NoReference):
+    with (
+        measuring(recorder, "time_onnx_runtime", "timing ONNX Runtime", timing_cpu=True),
+        contextlib.suppress(NoReference),
+    ):
         runner = ReferenceRunner(example.source, example.inputs, options.threads or usable_cores())
         is_slow = runner.time(1)[0] > _SLOW_REFERENCE_US
         latency = (

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Group, flags_of, option
 
+_TOKENS = kinds.Whole(1, 1 << 24)
+
 
 @dataclass(frozen=True)
 class Checks(Declared):
@@ -31,6 +33,25 @@ class Checks(Declared):
         metavar="NAME=0.667,1,0.8",
         help="The values of a small input: all of them, one row to repeat, or one value for every element.",
         of_one_model=True,
+    )
+    prompt_tokens: int | None = option(
+        "--prompt-tokens",
+        _TOKENS,
+        title="Prompt tokens",
+        group=Group.INPUTS,
+        metavar="P",
+        of_one_model=True,
+        help="With --kv-cache: the length of the prompt (default: 512, or half of a smaller cache).",
+    )
+    new_tokens: int | None = option(
+        "--new-tokens",
+        _TOKENS,
+        title="New tokens",
+        group=Group.INPUTS,
+        metavar="T",
+        of_one_model=True,
+        help="With --kv-cache: the steps after the prompt (default: 128, or what fits). verify and build check all of "
+        "them, or else a few.",
     )
     tolerance: float | None = option(
         "--tolerance",
@@ -68,6 +89,10 @@ class Checks(Declared):
     )
     time_reference: bool = True  # also measure what a whole sweep shares: the reference's latency, the ceilings
     shared_answers: str | None = None  # a file in which runs leave the reference's outputs for later ones
+
+    @property
+    def tokens(self) -> tuple[int | None, int | None]:
+        return self.prompt_tokens, self.new_tokens
 
 
 # The flags of the commands that always verify.

@@ -14,10 +14,13 @@ INFERENCES = 2  # the last is counted, and finds the caches as the one before it
 
 
 def run(folder: Path) -> None:
-    inputs = pickle.loads((folder / INPUTS).read_bytes())
+    prompt, inputs = pickle.loads((folder / INPUTS).read_bytes())
     with load(folder / PROGRAM) as program:
+        runner = program.sequence() if prompt else program
+        if prompt:
+            runner.run(prompt)
         for _ in range(INFERENCES):
-            program.run(inputs)
+            runner.run(inputs)
 
 
 if __name__ == "__main__":

@@ -23,10 +23,17 @@ from passlens.system.programs import ending
 from passlens.system.resource_errors import explaining_resource_errors
 
 
-def record_counters(program: Program, inputs: Mapping[str, Array], recorder: Recorder) -> None:
+def record_counters(
+    program: Program,
+    inputs: Mapping[str, Array],
+    recorder: Recorder,
+    prompt: Mapping[str, Array] | None = None,
+    prompt_launches: int = 0,
+) -> None:
     """Adds counters to the launches of a run on an NVIDIA GPU. If they cannot be read, the run only gets a warning.
 
-    It closes the program, since the other process needs as much device memory.
+    It closes the program, since the other process needs as much device memory. A decoder with a KV cache takes the
+    `prompt` first, which is not counted, and `inputs` are then those of a step.
     """
     try:
         tool = ncu.find()
@@ -38,17 +45,18 @@ def record_counters(program: Program, inputs: Mapping[str, Array], recorder: Rec
             recorder.progress("reading counters with Nsight Compute")
             runnable = program.unpadded if isinstance(program, RangedProgram) and program.unpadded else program
             runnable.save(folder / counted_run.PROGRAM)
-            (folder / counted_run.INPUTS).write_bytes(pickle.dumps(dict(inputs)))
+            (folder / counted_run.INPUTS).write_bytes(pickle.dumps((prompt, dict(inputs))))
             program.close()
-            recorder.emit(RunUpdated(launches=with_counters(recorder.run, _profiled(tool, folder, recorder.run))))
+            printed = _profiled(tool, folder, recorder.run, prompt_launches)
+            recorder.emit(RunUpdated(launches=with_counters(recorder.run, printed)))
     except (Error, OSError) as error:
         recorder.warn(f"{NO_COUNTERS} {error}")
 
 
-def _profiled(tool: str, folder: Path, run: Run) -> str:
+def _profiled(tool: str, folder: Path, run: Run, skipped: int) -> str:
     """Runs the program in `folder` under ncu, and returns what ncu printed."""
     log, capability = folder / "ncu.log", int(run.target.rpartition("_")[2])
-    flags = ncu.flags(capability, (counted_run.INFERENCES - 1) * len(run.launches), log)
+    flags = ncu.flags(capability, skipped + (counted_run.INFERENCES - 1) * len(run.launches), log)
     done = subprocess.run(
         [tool, *flags, *python_command(counted_run.__name__, str(folder))],
         env=child_environment({"LC_ALL": "C"}),  # ncu formats numbers by the locale

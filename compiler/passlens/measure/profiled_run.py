@@ -12,6 +12,7 @@ from passlens.frontend.read_once_path import ReadOncePath
 from passlens.measure.checks import Checks
 from passlens.measure.cpu_load import LoadWatch
 from passlens.measure.keep_float32 import with_kept_nodes
+from passlens.measure.token_counts import check_token_counts
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Stage, Verification
@@ -36,6 +37,7 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
 
 
 def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:
+    check_token_counts(options, checks)
     given: Mapping[str, Array] = {}
     if checks.inputs_file or checks.input_values:
         from passlens.inputs.given import given_inputs
@@ -52,6 +54,9 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
             target = find_target(options.target, options.threads)
             # Imported late: this imports the compiler, and that time belongs to the cold compile.
             from passlens.measure.assess import assess, finish_hashing
+            from passlens.measure.generation import generation_profiler
+
+            generation = generation_profiler(model, program, options, checks, given, recorder)
         if target.compile_only:
             unverified = Verification(message=f"this machine has no {target.arch.name} device")
             recorder.emit(RunUpdated(verification=unverified))
@@ -62,13 +67,18 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
                 recorder.warn(f"{NO_LAYER_ERRORS} They need a model that is run, and this one was only compiled.")
             finish_hashing(program, recorder)
             return
-        inputs = assess(model, program, options, checks, given, recorder, target.timed)
-        if recorder.run.on_nvidia:
-            _look_inside(program, inputs, checks, recorder)
-        if checks.layer_errors:
-            from passlens.measure.layer_errors import record_layer_errors
+        if generation:
+            generation.assess(target.timed)
+            if checks.layer_errors:
+                recorder.warn(f"{NO_LAYER_ERRORS} For those, profile the decoder at one size, without --kv-cache.")
+        else:
+            inputs = assess(model, program, options, checks, given, recorder, target.timed)
+            if recorder.run.on_nvidia:
+                _look_inside(program, inputs, checks, recorder)
+            if checks.layer_errors:
+                from passlens.measure.layer_errors import record_layer_errors
 
-            record_layer_errors(model, program, options, inputs, recorder)
+                record_layer_errors(model, program, options, inputs, recorder)
         if checks.time_reference:
             from passlens.measure.ceilings import record_ceilings
 

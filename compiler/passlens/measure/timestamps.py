@@ -18,10 +18,11 @@ _TRACED_US, _MOST_REPLAYS, _MOST_RECORDS = 1e5, 40, 20_000
 _FEWEST_REPLAYS = 3
 
 
-def record_timestamps(program: Program, inputs: Mapping[str, Array], recorder: Recorder) -> None:
+def record_timestamps(program: Program, inputs: Mapping[str, Array] | None, recorder: Recorder) -> None:
     """Adds a start and an end to each launch of a timed run. If CUPTI fails, the run says why it has none.
 
-    Tracing slows a replay, so it comes after the model has been timed. Only a whole model is one graph.
+    Tracing slows a replay, so it comes after the model has been timed. Only a whole model is one graph. Without
+    `inputs`, it traces the inference that ran last.
     """
     run = recorder.run
     if not (run.on_nvidia and run.launches and run.latency_us) or run.segments:
@@ -29,7 +30,8 @@ def record_timestamps(program: Program, inputs: Mapping[str, Array], recorder: R
     count = min(int(_TRACED_US / run.latency_us), _MOST_RECORDS // len(run.launches), _MOST_REPLAYS)
     with recorder.span("trace_replay", Stage.MEASURE, MEASURE_LANE):
         recorder.progress("tracing a replay")
-        program.run(inputs)  # verification may have run other sizes since the timing
+        if inputs is not None:
+            program.run(inputs)  # verification may have run other sizes since the timing
         try:
             with cupti.tracing() as executions:
                 program.time(max(count, _FEWEST_REPLAYS))

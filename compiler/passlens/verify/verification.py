@@ -7,18 +7,21 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from passlens.errors import InputError
-from passlens.frontend.model_file import ModelSource
+from passlens.frontend.model_file import ModelFile, ModelSource, open_model
+from passlens.inputs.text import Text, counts_for, make_text
 from passlens.ir.types import Array, DType
 from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.options import Precision
 from passlens.profile.record import SizeResult, Timing, Verdict, Verification
 from passlens.runtime.compiled_program import CompiledProgram
+from passlens.runtime.generation.program import DecoderProgram
 from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram
 from passlens.runtime.segments import SegmentedProgram
 from passlens.verify import sizes
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.example import Example, compiled_part, make_example
+from passlens.verify.generation import verify_generation
 from passlens.verify.reference.answers import References
 from passlens.verify.reference.session import NoReference
 from passlens.verify.replay.by_kernel import replay_kernels
@@ -32,13 +35,24 @@ from passlens.verify.verdict import decide
 
 
 def verify_program(
-    source: ModelSource, program: Program, tolerance: float | None, given: Mapping[str, Array], locate: bool = True
+    source: ModelSource,
+    program: Program,
+    tolerance: float | None,
+    given: Mapping[str, Array],
+    locate: bool = True,
+    tokens: tuple[int | None, int | None] = (None, None),
 ) -> tuple[Verification, dict[str, Array]]:
     """Verifies a program on the given inputs and generates the rest. Returns the verdict and all the inputs.
 
     Without `locate`, a failure on these inputs ends the check, and its first wrong kernel is not searched for.
+    For a decoder with a KV cache, `tokens` are the length of the prompt and the steps to follow, if the user gave them.
     """
     run = program.profile.runs[-1]
+    if isinstance(program, DecoderProgram):
+        model = open_model(compiled_part(source, run.options.get("until")))
+        counts = counts_for(program.decoder, program.inputs, given, *tokens)
+        text = make_text(model, program.decoder, program.inputs, given, *counts)
+        return verify_text(model, program, text, tolerance, steps=tokens[1]), text.call(0, text.prompt_tokens)
     example = make_example(compiled_part(source, run.options.get("until")), program.inputs, given, run.shapes)
     precision = Precision(run.options["precision"])
     verification = verify_outputs(example, program, first_outputs(program, example), precision, tolerance, None, locate)
@@ -47,6 +61,16 @@ def verify_program(
     others = list(verify_sizes(example.source, program, given, precision, tolerance))
     others += verify_sizes_from_data(program, example, precision, tolerance)
     return sizes.joined(verification, others), example.inputs
+
+
+def verify_text(
+    model: ModelFile, program: DecoderProgram, text: Text, tolerance: float | None, steps: int | None = None
+) -> Verification:
+    """Returns the verdict on a decoder with a KV cache, after the text's prompt and some steps."""
+    try:
+        return verify_generation(model, program, text, tolerance, steps)
+    except NoReference as error:
+        return unverifiable(error)
 
 
 def verify_sizes(
