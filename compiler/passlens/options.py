@@ -270,6 +270,7 @@ class Options(Declared):
         common=True,
         metavar="TOKENS",
         help="Keep a decoder's KV cache on the device, with room for this many tokens, and generate.",
+        of_one_model=True,
     )
     keep_float32: Sequence[str] = option(
         "--keep-float32",

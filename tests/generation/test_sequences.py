@@ -116,3 +116,24 @@ def test_a_loop_on_the_gpu_is_queued_ahead_and_keeps_every_result(target):
         with program.sequence() as sequence:
             results = [torch.from_dlpack(sequence.run({"input_ids": part})["logits"]) for part in parts]
         assert_follows(torch.cat(results, 1).cpu().numpy(), text, decoders.GroupedQuery, target)
+
+
+class OwnPosition(decoders.Concat):
+    """It takes one token, at a position that has none of the usual names."""
+
+    def embedded(self):
+        self.mask = self.declare("attention_mask", np.int64, "batch", "total")
+        return self.with_positions(decoders.DecoderModel.embedded(self), self.declare("step", np.int64, 1))
+
+
+def test_an_unknown_position_is_neither_kept_nor_used_for_several_tokens():
+    proto, text = decoders.decoder(OwnPosition, tokens=1), tokens(1, 3)
+    calls = [{"input_ids": text[:, at : at + 1], "step": np.array([at])} for at in range(3)]
+    with passlens.compile(proto, target="interpreter", mode="eager", kv_cache=3) as program:
+        with program.sequence() as sequence:
+            with pytest.raises(passlens.Error, match="'step' may differ between them"):
+                sequence.run({"input_ids": text, "step": [0]})
+            logits = [sequence.run(call)["logits"] for call in calls[:2]]
+            with pytest.raises(passlens.Error, match="'step' is missing"):
+                sequence.run({"input_ids": text[:, 2:]})
+        np.testing.assert_allclose(logits, decoders.reference_logits(proto, program.decoder, calls[:2]), atol=1e-4)

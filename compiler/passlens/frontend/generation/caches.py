@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 import onnx
 from msgspec import Struct
+from msgspec.structs import replace
 
 from passlens.frontend import functions
 from passlens.frontend.describe import declared_dims, operator_name
 from passlens.frontend.model_file import ModelFile
+from passlens.ir.types import DType
 from passlens.runtime.generation.decoder import CacheKind
 
 GROUPED_QUERY = "com.microsoft.GroupQueryAttention"
@@ -24,6 +26,7 @@ _ATTENTIONS = {
 }
 _TOKEN_AXIS = 2  # of [batch, heads, tokens, head size]
 _LEAST_RANK = 3
+_HALVES = {onnx.TensorProto.FLOAT16: DType.F16, onnx.TensorProto.BFLOAT16: DType.BF16}
 _PAST, _PRESENT = (re.compile(rf"{word}(?:_key_values)?[._]?(.*)") for word in ("past", "present"))
 OF_THE_ENCODER = re.compile("encoder|cross")
 
@@ -37,6 +40,7 @@ class FoundCache(Struct, frozen=True):
     axis: int
     dims: list[int | str | None]
     node: onnx.NodeProto | None = None  # the one that extends it, unless it was found by its name
+    half: DType | None = None  # set if only the input and the output are float32, as in a model converted to fp16
 
     @property
     def buffer(self) -> int | None:
@@ -51,7 +55,8 @@ def find_caches(model: ModelFile) -> list[FoundCache]:
     found = {cache.past: cache for cache in (*_by_name(wiring), *_by_operator(wiring))}
     if all(cache.kind is CacheKind.CROSS for cache in found.values()):
         return []
-    return [found[name] for name in wiring.dims if name in found]
+    caches = (found[name] for name in wiring.dims if name in found)
+    return [x if x.kind is CacheKind.CROSS else replace(x, half=wiring.halved.get(x.past)) for x in caches]
 
 
 class Wiring:
@@ -62,8 +67,13 @@ class Wiring:
         self.dims = {value.name: declared_dims(value.type.tensor_type) or [] for value in model.inputs}
         self.outputs = [value.name for value in model.proto.graph.output]
         self._copied = {node.output[0]: node.input[0] for node in self.nodes if node.op_type == "Identity"}
+        self.halved = self._halved_inputs()
         sources = collections.defaultdict(list)
         for node in self.nodes:
+            if node.op_type == "Cast" and node.input[0] in self.halved:
+                self._copied[node.output[0]] = node.input[0]
+            elif node.op_type == "Cast" and self.halved:
+                sources[node.output[0]].append(node.input[0])
             for branch in functions.subgraphs(node) if node.op_type == "If" else ():
                 for name, value in zip(node.output, branch.output, strict=False):
                     sources[name].append(value.name)
@@ -73,6 +83,15 @@ class Wiring:
             if name not in self.returned_as:
                 self.returned_as[name] = output
                 pending += [(source, output) for source in (*sources[name], self._copied.get(name)) if source]
+
+    def _halved_inputs(self) -> dict[str, DType]:
+        """Returns the inputs whose elements are only ever cast to one half type, each with that type."""
+        casts: dict[str, set[DType | None]] = collections.defaultdict(set)
+        for node in (node for node in self.nodes if node.op_type != "Shape"):
+            to = next((x.i for x in node.attribute if x.name == "to" and node.op_type == "Cast"), None)
+            for name in self.dims.keys() & node.input:
+                casts[name].add(_HALVES.get(to))
+        return {name: half for name, (half, *others) in casts.items() if half and not others}
 
     def origin(self, name: str) -> str:
         """Returns the tensor that this one is a copy of, or the tensor itself."""

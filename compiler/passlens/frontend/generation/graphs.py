@@ -109,6 +109,7 @@ class DecoderImport:
         self._sizes = {**sizes, BATCH: self._shapes[signature.tokens][0]}
         self._sizes[KEYS] = signature.whole_buffer or sizes[PAST] + sizes[TOKENS]
         self._is_first = not largest(sizes[PAST])
+        self._dtypes = {cache.past: cache.half or signature.dtypes[cache.past] for cache in signature.caches}
         self._inputs: dict[str, Node] = {}
         self._written: dict[str, Node] = {}
 
@@ -123,6 +124,8 @@ class DecoderImport:
         for cache in caches:
             if self._is_first or cache.kind is not CacheKind.CROSS:
                 present = values.get(cache.present or cache.past)
+                if present and cache.half and isinstance(present.op, ops.Cast):
+                    (present,) = present.inputs
                 if present is None or present in writes:
                     raise _refusal(cache, present, "does not give it a present of its own")
                 writes[present] = self._write(cache, given[cache.past], present)
@@ -198,7 +201,7 @@ class DecoderImport:
             shape[cache.axis] = sizes[KEYS]
         elif cache.kind is not CacheKind.CROSS or self._is_first:
             shape[cache.axis] = sizes[PAST]
-        tensor = TensorType(self._signature.dtypes[cache.past], tuple(shape))
+        tensor = TensorType(self._dtypes[cache.past], tuple(shape))
         return Node(Past(cache.past, tensor, sizes[KEYS]))
 
     def _write(self, cache: FoundCache, past: Node, present: Node) -> _Write:
@@ -218,7 +221,8 @@ class DecoderImport:
             raise _refusal(cache, present, "does not add one element to it for each new token")
         if cache.past not in self._layout.infos:
             axes = tuple(self._axis(cache, present, axis) for axis in range(new.rank))
-            info = CacheInfo(cache.past, cache.present, cache.kind, cache.axis, new.dtype, axes, cache.buffer)
+            declared = self._signature.dtypes[cache.past]
+            info = CacheInfo(cache.past, cache.present, cache.kind, cache.axis, declared, axes, cache.buffer)
             self._layout.infos[cache.past] = info
         return _Write(self._layout.infos[cache.past], new, starts)
 
@@ -263,7 +267,7 @@ class DecoderImport:
         return Graph(graph.nodes, inputs, graph.outputs)
 
     def _cache_of(self, info: CacheInfo) -> Node:
-        return self._cache(_cache_name(info), info.dtype, info.axes)
+        return self._cache(_cache_name(info), self._dtypes[info.past], info.axes)
 
 
 def keeps_padding(signature: Signature) -> bool:

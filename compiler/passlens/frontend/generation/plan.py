@@ -75,7 +75,7 @@ class _Planner:
         except SizeError as error:
             raise UnsupportedError(
                 f"{self._model.name} cannot run on a KV cache of {capacity} tokens. {error.where or 'An input'} "
-                f"{error}. Give a cache that the model's positions reach, or leave out --kv-cache."
+                f"{error}. Try a smaller cache, or leave out --kv-cache."
             ) from None
         pieces = []
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from enum import StrEnum
 
@@ -97,7 +98,7 @@ class Padding(StrEnum):
     BY_ROW = "by_row"  # each row has its own length, and its next tokens overwrite its padding
 
 
-class Decoder(Struct, frozen=True):
+class Decoder(Struct, frozen=True, dict=True):
     """All that a sequence needs to know about the model that it runs."""
 
     capacity: int  # the tokens that the KV cache holds for each row
@@ -116,7 +117,13 @@ class Decoder(Struct, frozen=True):
         """Returns the name of the first input that has one of these roles."""
         return next((name for name, supplied in self.supplied.items() if supplied.role in roles), None)
 
-    @property
+    @functools.cached_property
+    def per_call(self) -> list[str]:
+        """The inputs with one integer for a row or for all. One may be a position, so it serves one inference only."""
+        others = {name: axes for name, axes in self.ranges.inputs.items() if name not in self.token_axes}
+        return [name for name, axes in others.items() if not self.dtypes[name].is_float and set(axes[1:]) <= {1}]
+
+    @functools.cached_property
     def mask(self) -> str:
         """The name under which the caller says which new tokens are padding, even if the model has no mask."""
         return self.named(Role.KEY_MASK, Role.ATTENTION_MASK) or "attention_mask"

@@ -63,8 +63,10 @@ class Placement:
             _check_padding(decoder)
             counted, masks = np.maximum(rows.positions[:, None] + real.cumsum(1) - 1, 0), (*masks, (rows.given, real))
         self.positions = counted if positions is None else positions
-        reached = self.positions if real is None else np.where(real, self.positions, -1)
-        following = np.where(reached.max(1) < 0, rows.positions, reached.max(1) + 1)
+        if real is None:
+            following = self.positions[:, -1] + 1
+        else:
+            following = np.where(real.any(1), np.where(real, self.positions, 0).max(1) + 1, rows.positions)
         self.real = np.ones((len(added), count), bool) if real is None else real
         if real is not None and decoder.padding is Padding.BY_ROW:
             self.order, added = np.argsort(~real, 1, kind="stable"), real.sum(1)

@@ -59,7 +59,7 @@ class Sequence:
             own = {name: self._on_host(engine, name, x) for name, x in inputs.items() if name not in self._types}
             placement = self._placement(rows, count, own, sizes)
             on_device = not all(isinstance(tensor, np.ndarray) for tensor in tensors.values())
-            kept = (name for name in tensors if name in inputs and name not in decoder.token_axes)
+            kept = tensors.keys() - {*decoder.token_axes, *decoder.per_call}
             held = self._held | {name: engine.to_host(name, tensors[name]) for name in kept}
             results = _Call(decoder, engine, rows, placement, sizes).run(self._memory, tensors | held, on_device)
             self._rows, self._held, self._sizes = placement.after, held, sizes
@@ -78,16 +78,17 @@ class Sequence:
         self.close()
 
     def _checked(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Tensor], dict[str, int]]:
-        """Returns the inputs that the model needs from the caller, and the sizes of their dimensions."""
-        decoder, given = self._decoder, inputs
+        """Returns this call's inputs, but for the optional ones, and the sizes of the dimensions."""
+        decoder, given, expected = self._decoder, inputs, self._types
         if isinstance(inputs, Mapping):
             pasts = (cache.past for cache in decoder.caches if cache.present or self._rows)
             if past := next((name for name in pasts if name in inputs), None):
                 raise InputError(f"The sequence keeps '{past}' on the device. Leave it out.")
             optional = inputs.keys() & {decoder.mask, *decoder.supplied} - self._types.keys()
-            given = self._held | {name: value for name, value in inputs.items() if name not in optional}
-        tensors = named_tensors(given, self._types)
-        shapes = {name: tensor.shape for name, tensor in tensors.items()}
+            given = {name: value for name, value in inputs.items() if name not in optional}
+            expected = {name: x for name, x in self._types.items() if name in inputs or name not in self._held}
+        tensors = named_tensors(given, expected)
+        shapes = {name: tensor.shape for name, tensor in (*self._held.items(), *tensors.items())}
         decoder.ranges.check(shapes)
         sizes = {**decoder.ranges.sizes_of(shapes), BATCH: shapes[decoder.tokens][0]}
         for name, size in self._sizes.items():
@@ -95,7 +96,7 @@ class Sequence:
                 raise InputError(
                     f"This sequence began with {name} {size}, and this call has {sizes[name]}. Open another for it."
                 )
-        types = {name: TensorType(tensor.dtype, shapes[name]) for name, tensor in self._types.items()}
+        types = {name: TensorType(tensor.dtype, shapes[name]) for name, tensor in expected.items()}
         return checked_tensors(tensors, types), sizes
 
     def _check_room(self, count: int) -> None:
@@ -147,6 +148,11 @@ class _Call:
     ) -> None:
         self._decoder, self._engine, self._rows, self._placement = decoder, engine, rows, placement
         self._sizes, self._pieces = sizes, engine.pieces(rows.length, placement.real.shape[1], tuple(sizes.items()))
+        if decoder.per_call and len(self._pieces) > 1:
+            raise InputError(
+                f"This call would take several inferences, and '{decoder.per_call[0]}' may differ between them. Give "
+                f"at most {self._pieces[0].count} token(s) in it."
+            )
 
     def run(self, memory: CacheMemory, tensors: dict[str, Tensor], on_device: bool) -> dict[str, Any]:
         decoder, engine, placement = self._decoder, self._engine, self._placement
