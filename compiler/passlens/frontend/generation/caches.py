@@ -26,7 +26,7 @@ _ATTENTIONS = {
 }
 _TOKEN_AXIS = 2  # of [batch, heads, tokens, head size]
 _LEAST_RANK = 3
-_HALVES = {onnx.TensorProto.FLOAT16: DType.F16, onnx.TensorProto.BFLOAT16: DType.BF16}
+_HALVES: dict[int, DType] = {onnx.TensorProto.FLOAT16: DType.F16, onnx.TensorProto.BFLOAT16: DType.BF16}
 _PAST, _PRESENT = (re.compile(rf"{word}(?:_key_values)?[._]?(.*)") for word in ("past", "present"))
 OF_THE_ENCODER = re.compile("encoder|cross")
 
@@ -88,7 +88,7 @@ class Wiring:
         """Returns the inputs whose elements are only ever cast to one half type, each with that type."""
         casts: dict[str, set[DType | None]] = collections.defaultdict(set)
         for node in (node for node in self.nodes if node.op_type != "Shape"):
-            to = next((x.i for x in node.attribute if x.name == "to" and node.op_type == "Cast"), None)
+            to = next((x.i for x in node.attribute if x.name == "to" and node.op_type == "Cast"), 0)
             for name in self.dims.keys() & node.input:
                 casts[name].add(_HALVES.get(to))
         return {name: half for name, (half, *others) in casts.items() if half and not others}
