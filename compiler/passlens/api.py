@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.driver.compile import compile_model
 from passlens.errors import InputError
+from passlens.measure.checks import Checks
 from passlens.measure.keep_float32 import with_kept_nodes
 from passlens.options import Options
 from passlens.profile.events import RunEnded
@@ -35,6 +36,7 @@ def compile(
     *,
     inputs: Mapping[str, Any] | None = None,
     torch_python: str | os.PathLike[str] | None = None,
+    tolerance: float | None = None,
     **more: Any,
 ) -> Program:
     """Compiles a model, and returns a `Program` that runs it in this process.
@@ -54,6 +56,7 @@ def compile(
         inputs: Example arrays by name. They give the input shapes too, and a model of several segments is first
             compiled for them.
         torch_python: The Python that exports a PyTorch model to ONNX. By default one that has PyTorch is found.
+        tolerance: The limit on the error that `keep_float32=["auto"]` has to meet. By default it is the precision's.
         **more: Further options: `cache`, `tuning_budget`, `tune_list`, `tune_list_length`, `pins`, `skip_passes`,
             `add_passes`, `jobs`, `threads`, `opt_level`, `deterministic`, `exhaustive`, `data_bound`, `kv_cache`,
             `keep_float32`, `until` and `fallback`. `passlens profile --help` describes their flags.
@@ -69,11 +72,14 @@ def compile(
         if source := TorchSource.of(model):
             model = _exported(source, torch_python)
         recorder = Recorder(options)
-        options = with_kept_nodes(model, options, recorder, example)
+        options = with_kept_nodes(model, options, recorder, example, Checks(tolerance=tolerance))
         program = compile_model(model, options, recorder, example=example)
     recorder.emit(RunEnded(RunState.FINISHED))
     if (ranges := recorder.run.ranges) and (warning := range_warning(ranges)):
         warnings.warn(warning, stacklevel=2)
+    for warning in recorder.run.warnings:
+        if warning.startswith("--keep-float32"):
+            warnings.warn(warning, stacklevel=2)
     return program
 
 

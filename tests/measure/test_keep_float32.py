@@ -125,3 +125,15 @@ def test_a_kept_attention_has_its_kv_cache_in_float32():
         stored = {x.op.label: str(x.op.stored) for x in padded.graph.nodes if isinstance(x.op, Cache)}
         kinds = [stored[f"(cached past_key_values.{layer}.{kind})"] for layer in "01" for kind in ("key", "value")]
         assert kinds == ["f32", "f32", "f16", "f16"]
+
+
+def test_auto_cures_a_decoder_with_a_kv_cache():
+    class LargeResidual(decoders.Attention):
+        def attend(self, layer, *parts):
+            return self.Mul(self.Softmax(super().attend(layer, *parts)), 1e7)
+
+    model = LargeResidual().build()
+    with passlens.compile(model, "cpu", "eager", "fp16", kv_cache=8, keep_float32=["auto"]) as program:
+        search = program.profile.runs[0].kept_float32.search
+        assert verify_program(model, program, None, {})[0].status is Verdict.PASSED
+    assert search.error_before is None and 1 <= len(search.nodes) <= 3

@@ -14,6 +14,7 @@ from passlens.measure.checks import VERIFYING_FLAGS
 from passlens.options import Options
 from passlens.profile.record import Verdict, Verification
 from passlens.profile.text import facts
+from passlens.profile.text.precision import kept_layers
 from passlens.pytorch.options import TorchOptions
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Status, complain, print_json
@@ -36,14 +37,20 @@ def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> Non
     given = given_inputs(checks.inputs_file, checks.input_values)
     model = checked_onnx_path(job)
     with console(stderr=True).status("compiling") as status:
-        program = passlens.compile(model, inputs=given, **job.options.option_values())
+        program = passlens.compile(model, inputs=given, tolerance=checks.tolerance, **job.options.option_values())
         status.update("verifying")
         with contextlib.closing(program):
             verification, _ = verify_program(model, program, checks.tolerance, given, tokens=checks.tokens)
+    run = program.profile.runs[0]
     if as_json:
-        print_json(dataclasses.asdict(verification) | {"error": verification.error})
+        print_json(
+            dataclasses.asdict(verification)
+            | {"error": verification.error, "kept_float32": run.kept_float32 and dataclasses.asdict(run.kept_float32)}
+        )
     elif verification.status is not Verdict.NOT_RUN:
-        _print(verification, program.profile.runs[0].target)
+        _print(verification, run.target)
+        if kept := kept_layers(run):
+            console().print(plain(f"Kept in float32: {kept}"), soft_wrap=True)
     if verification.status is Verdict.NOT_RUN:
         complain(nothing_verified(verification.message))
         raise typer.Exit(Status.BAD_INPUT)

@@ -157,6 +157,10 @@ def comparison_notes(base: Run, new: Run) -> list[str]:
 
 def error_run(run: Run) -> Action | None:
     """Returns the action that builds the same kernels again and measures their errors, or None if there can be none."""
-    if run.layer_errors or not (run.capabilities.rebuildable and run.launches and run.verification.outputs):
+    if (
+        run.layer_errors
+        or run.generation
+        or not (run.capabilities.rebuildable and run.launches and run.verification.outputs)
+    ):
         return None
     return experiment(run, MEASURE, {**commands.same_kernels(run), "--layer-errors": True})

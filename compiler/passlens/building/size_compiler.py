@@ -42,7 +42,7 @@ class SizeCompiler:
         earlier, sizes = EarlierCompiles(layouts=WeightLayouts()), []
         for options in sorted(requested, key=_volume, reverse=True):
             recorder = Recorder(options, self._listener(options))
-            settled = with_kept_nodes(self._model, options, recorder, self._inputs, checks.tolerance)
+            settled = with_kept_nodes(self._model, options, recorder, self._inputs, checks)
             with self._model.reading(), self._compile(settled, recorder, earlier) as program:
                 if recorder.run.hardware and recorder.run.hardware.device:
                     recorder.progress("verifying")

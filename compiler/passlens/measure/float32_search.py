@@ -12,15 +12,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlens.driver.compile import compile_model
-from passlens.errors import OptionError
+from passlens.errors import DeviceError, OptionError
 from passlens.frontend.describe import node_label
 from passlens.frontend.model_file import ModelSource, open_model
-from passlens.measure.timing import measure_briefly
+from passlens.ir.types import Array
+from passlens.measure.checks import Checks
+from passlens.measure.timing import measure_in_turns
 from passlens.options import Mode, Options
 from passlens.profile.analysis.noise import latency_noise
 from passlens.profile.record import Run, Verdict
 from passlens.profile.record.precision import Float32Search, TensorError
 from passlens.profile.recorder import Recorder
+from passlens.runtime.generation.model_feeds import ModelFeeds
+from passlens.runtime.generation.program import DecoderProgram
+from passlens.runtime.program import Program
 from passlens.runtime.targets import find_target
 from passlens.system import temporary
 from passlens.verify.example import compiled_part, make_example
@@ -35,7 +40,7 @@ _MARGIN = 0.9  # of the limit: tuned kernels sum in another order than the trial
 
 
 def search_float32(
-    source: ModelSource, options: Options, recorder: Recorder, given: Mapping[str, Any], tolerance: float | None
+    source: ModelSource, options: Options, recorder: Recorder, given: Mapping[str, Any], checks: Checks
 ) -> Float32Search:
     """Returns the nodes to keep besides `options.float32_nodes`. There are none if no choice of nodes passes."""
     target = find_target(options.target, options.threads)
@@ -48,13 +53,14 @@ def search_float32(
         # The trials share most of their kernels. The compile itself does not get this cache, and stays cold.
         cache = options.cache or str(cleanup.enter_context(temporary.folder()))
         eager = dataclasses.replace(options, mode=Mode.EAGER, pins={}, tuning_budget=None, cache=cache)
-        return _Search(source, eager, recorder, given, tolerance, target.timed).run()
+        return _Search(source, eager, recorder, given, checks, target.timed).run()
 
 
 @dataclass
 class _Trial:
     run: Run
-    errors: Sequence[TensorError]
+    inputs: Mapping[str, Array]  # those that it was verified on
+    errors: Sequence[TensorError] = ()
 
     @property
     def passed(self) -> bool:
@@ -74,11 +80,11 @@ class _Search:
         options: Options,
         recorder: Recorder,
         given: Mapping[str, Any],
-        tolerance: float | None,
+        checks: Checks,
         timed: bool,
     ) -> None:
         self._source, self._options, self._recorder = source, options, recorder
-        self._given, self._tolerance, self._timed = given, tolerance, timed
+        self._given, self._checks, self._timed = given, checks, timed
         self._trials: dict[frozenset[str], _Trial] = {}
 
     def run(self) -> Float32Search:
@@ -86,10 +92,10 @@ class _Search:
         groups = None if first.passed or first.run.verification.empty else self._fewest(first)
         search = Float32Search([], len(self._trials), first.passed, first.run.verification.error)
         if groups:
-            last, kept = self._trial(groups), {name for group in groups for name in group}
+            kept = {name for group in groups for name in group}
             search.nodes, search.passed = [name for name in self._all_nodes() if name in kept], True
-            search.before_us, search.after_us = first.run.latency_us, last.run.latency_us
-            search.noise_us = latency_noise(first.run, last.run)
+            if self._timed:
+                self._time(search, first.inputs)
         elif not first.passed:
             self._recorder.warn(
                 "--keep-float32 auto kept no layer, because verification does not pass even with all in float32."
@@ -123,18 +129,43 @@ class _Search:
         if nodes in self._trials:
             return self._trials[nodes]
         self._recorder.progress(f"choosing the layers to keep in float32: trial {len(self._trials) + 1}")
-        options = dataclasses.replace(self._options, float32_nodes=[*self._options.float32_nodes, *sorted(nodes)])
-        recorder = Recorder(options)
-        with contextlib.closing(compile_model(self._source, options, recorder, example=self._given)) as program:
-            trial = self._trials[nodes] = _Trial(run := recorder.run, [])
-            run.verification, inputs = verify_program(self._source, program, self._tolerance, self._given, locate=False)
-            if self._timed and (trial.passed if nodes else not trial.passed):
-                program.run(inputs)
-                run.latency = measure_briefly(program.time)
+        with self._compile(options := self._keeping(nodes)) as program:
+            run, checks = program.profile.runs[-1], self._checks
+            run.verification, inputs = verify_program(
+                self._source, program, checks.tolerance, self._given, locate=False, tokens=checks.tokens
+            )
+            trial = self._trials[nodes] = _Trial(run, inputs)
             if locate and not (trial.has_margin or run.verification.empty):
-                example = make_example(compiled_part(self._source, options.until), program.inputs, inputs, run.shapes)
-                trial.errors = measure_layer_errors(program, example, options.precision).tensors
+                trial.errors = self._errors(program, options, inputs)
         return trial
+
+    def _errors(self, program: Program, options: Options, inputs: Mapping[str, Array]) -> list[TensorError]:
+        model = compiled_part(self._source, options.until)
+        if not isinstance(program, DecoderProgram):
+            example = make_example(model, program.inputs, inputs, program.profile.runs[-1].shapes)
+            return measure_layer_errors(program, example, options.precision).tensors
+        # A program with a KV cache cannot be replayed, so the model is compiled as it is written, for the prompt.
+        feeds = ModelFeeds(program.decoder).next(inputs)
+        plain = dataclasses.replace(options, kv_cache=None, input_dims={}, dim_params={}).with_shapes_of(feeds)
+        with compile_model(self._source, plain, Recorder(plain), example=feeds) as whole:
+            return self._errors(whole, plain, feeds)
+
+    def _time(self, search: Float32Search, inputs: Mapping[str, Array]) -> None:
+        """Times the model without and with the nodes, side by side, if the device has room for both."""
+        with contextlib.suppress(DeviceError), contextlib.ExitStack() as stack:
+            programs = [stack.enter_context(self._compile(self._keeping(nodes))) for nodes in ((), search.nodes)]
+            for program in programs:
+                program.run(inputs)
+            runs = [program.profile.runs[-1] for program in programs]
+            runs[0].latency, runs[1].latency = measure_in_turns(*(program.time for program in programs))
+            search.before_us, search.after_us = (run.latency_us for run in runs)
+            search.noise_us = latency_noise(*runs)
+
+    def _keeping(self, nodes: Collection[str]) -> Options:
+        return dataclasses.replace(self._options, float32_nodes=[*self._options.float32_nodes, *sorted(nodes)])
+
+    def _compile(self, options: Options) -> Program:
+        return compile_model(self._source, options, Recorder(options), example=self._given)
 
 
 def _overflows(errors: Sequence[TensorError]) -> list[Group]:

@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from passlens.measure.checks import Checks
 from passlens.options import AUTO, Options, Precision
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Stage
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def with_kept_nodes(
-    source: ModelSource, options: Options, recorder: Recorder, given: Mapping[str, Any], tolerance: float | None = None
+    source: ModelSource, options: Options, recorder: Recorder, given: Mapping[str, Any], checks: Checks
 ) -> Options:
     """Returns the options with `keep_float32` turned into `float32_nodes`, and records the choice."""
     if not options.keep_float32:
@@ -41,7 +42,7 @@ def with_kept_nodes(
         if searches:
             from passlens.measure.float32_search import search_float32
 
-            kept.search = search_float32(source, settled, recorder, given, tolerance)
+            kept.search = search_float32(source, settled, recorder, given, checks)
             kept.nodes = [*kept.nodes, *kept.search.nodes]
         recorder.emit(RunUpdated(kept_float32=kept))
     return dataclasses.replace(settled, float32_nodes=kept.nodes)

@@ -46,7 +46,7 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
         options = options.with_shapes_of(given)
     watch = LoadWatch()
     recorder.restart_clock()
-    options = with_kept_nodes(model, options, recorder, given, checks.tolerance)
+    options = with_kept_nodes(model, options, recorder, given, checks)
     with contextlib.closing(compile_model(model, options, recorder, example=given)) as program:
         with recorder.span("stop_builders", Stage.MEASURE, MEASURE_LANE):
             recorder.emit(RunUpdated(compile_disturbance=watch.disturbance()))

@@ -66,6 +66,14 @@ def measure_briefly(time: Callable[[int], list[float]]) -> Timing:
     return Timing([[round(sample, 2) for sample in time(count)] for _ in range(rounds)])
 
 
+def measure_in_turns(*times: Callable[[int], list[float]]) -> list[Timing]:
+    """Measures several programs' latencies in alternating rounds, so that a drift affects all of them alike."""
+    each_us = min(times[0](_fitting(_WARM_UP_US, times[0](1)[0], 1, _MOST_IN_A_ROUND)))
+    count = _fitting(_ROUND_US, each_us, 1, _MOST_KEPT_OF_A_ROUND)
+    rounds = [[time(count) for time in times] for _ in range(_fitting(_CALLS_US, count * each_us, 3, _GPU_ROUNDS))]
+    return [Timing([[round(sample, 2) for sample in each] for each in own]) for own in zip(*rounds, strict=True)]
+
+
 def measure_calls(call: Callable[[], object], latency: Timing) -> Timing:
     """Times a function briefly on the host's clock. Each call takes at least `latency`."""
 

@@ -23,13 +23,13 @@ def nodes_named(graph: ModelGraph, names: Sequence[str], flag: str) -> list[str]
     """
     tree, found = LayerTree(graph), set[int]()
     layers = list(tree.root.walk())
-    whole = {layer: {layer.full_name, f"/{layer.full_name}", layer.node.name if layer.node else ""} for layer in layers}
+    whole = {layer: {layer.full_name, layer.node.name if layer.node else layer.full_name} for layer in layers}
     ends = {layer: set(_ends(layer)) for layer in layers}
     for name in names:
         named = (
-            [layer for layer in layers if name in whole[layer]]
+            [layer for layer in layers if name in whole[layer] or name == f"/{layer.full_name}"]
             or [layer for layer in layers if name in ends[layer]]
-            or [layer for layer in layers if any(_matches(own, name) for own in whole[layer] | ends[layer] if own)]
+            or [layer for layer in layers if any(_matches(own, name) for own in whole[layer] | ends[layer])]
         )
         places = {each.place for layer in named for each in (layer, *layer.walk()) if each.node and each.nodes}
         if named and not places:

@@ -44,7 +44,7 @@ class Float32Search:
     trials: Count
     passed: bool  # whether the last trial of these nodes passed verification
     error_before: Ratio | None = None  # without these nodes; None if not finite
-    before_us: Amount | None = None  # the trials' latency without and with these nodes
+    before_us: Amount | None = None  # the eager latency without and with these nodes, timed in turns
     after_us: Amount | None = None
     noise_us: Amount | None = None
 

@@ -98,4 +98,4 @@ def _cost(search: Float32Search | None) -> str | None:
     before, after = map(units.microseconds, (search.before_us, search.after_us))
     is_noise = abs(search.after_us - search.before_us) <= (search.noise_us or 0)
     change = "within the noise" if is_noise else f"{search.after_us / search.before_us - 1:+.1%}"
-    return f"In the untuned trials, the latency went from {before} to {after} ({change})."
+    return f"Untuned, the model takes {after} with them and {before} without ({change})."
