@@ -37,6 +37,7 @@ from passlens.profile.recorder import Recorder
 from passlens.tuning.candidate_builds import has_small_buffers
 
 _LAYOUT = re.compile(r"(#mma\d*) = #ttg.amd_.*warpsPerCTA = \[(\d+), (\d+)\](?:.*instrShape = \[(\d+), (\d+))?")
+_OPERAND = re.compile(r"tt\.dot .* : tensor<\d+x(\d+)x\w+, #ttg.dot_op<\{opIdx = 0, parent = (#\w+), kWidth = (\d+)")
 _DOT = re.compile(r"tt\.dot\w* .*-> tensor<(\d+)x(\d+)x\w+, (#\w+)>")
 
 
@@ -73,7 +74,10 @@ def matrix_excess(mlir: str) -> float:
         if layout not in covered:  # it does not use the matrix cores at all
             return math.inf
         excess = max(excess, max(covered[layout][0] / int(rows), 1) * max(covered[layout][1] / int(columns), 1))
-    return excess
+    # The 64 lanes of an MFMA each hold `kWidth` terms of one of its rows. With fewer terms, Triton repeats some.
+    sides = {name: int(rows) for name, _, _, rows, _ in _LAYOUT.findall(mlir) if "amd_mfma" in mlir}
+    depths = (64 // sides[name] * int(width) / int(k) for k, name, width in _OPERAND.findall(mlir) if name in sides)
+    return max([excess, *depths])
 
 
 def kernels_of(model: Path, arch: str, precision: str) -> dict[str, tuple[str, Kernel]]:

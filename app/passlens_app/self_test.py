@@ -146,7 +146,7 @@ def _schedules(target: Target) -> Iterator[tuple[str, str, str]]:
     """Yields the name, a kernel and a config of each schedule that the heuristics may not pick for such small sizes."""
     arch = target.arch
     if arch.max_cluster > 1:
-        yield "cluster", "gemm", "v1:m=128,n=128,k=64,warps=4,stages=3,cluster=2"
+        yield "cluster", "relu_gemm", "v1:m=128,n=128,k=64,warps=4,stages=3,cluster=2"
     if arch.has_tma:
         yield "TMA", "chained_gemm", "v1:m=64,n=64,k=32,warps=4,stages=3,tma=2"
     if arch.has_warp_specialisation:

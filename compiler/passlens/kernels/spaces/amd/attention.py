@@ -59,7 +59,8 @@ class AmdAttentionSpace(AttentionSpace):
     def _with_options(self, config: AttentionConfig) -> AttentionConfig:
         waves = amd.waves_per_eu(config.warps, self._registers(config), self._lds_bytes(config), self.arch)
         if not self._unit.is_cdna:
-            return replace(config, waves_per_eu=waves)
+            # RDNA 3 has no registers to spare, and LLVM spills when it is told to use them all.
+            return replace(config, waves_per_eu=waves if self._unit.operand_copies == 1 else 0)
         least_depth = amd.least_depth_for_kpack(self.core.operands, self.arch)
         packs = self._unit.has_kpack and min(self._sides[0], config.keys) >= least_depth
         # Under a causal mask or in a padded graph, the blocks with the most work would all go to the first dies.

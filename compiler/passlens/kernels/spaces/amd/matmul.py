@@ -59,7 +59,7 @@ class AmdMatmulSpace(SlicedKSpace):
             for (m, n, warps), k in tiles
             if (m + n) * k * self._element_bytes <= self.arch.shared_bytes and (k < depths[-1] or m + n <= _SMALL_SIDES)
         ]
-        if self._unit.is_cdna:  # with a shorter step, this tile spills on gfx942
+        if self._unit.is_cdna:  # with a shorter step, Triton would slice this tile's K too thinly for kpack
             plain.append(MatmulConfig(256, 256, depths[1], 8, self._usual_stages))
         for (m, n), split in itertools.product(_SPLIT_TILES, (2, 4, 8, 32)):
             plain.append(MatmulConfig(m, n, depths[2], 4, self._usual_stages, split))
@@ -124,10 +124,15 @@ class AmdMatmulSpace(SlicedKSpace):
         """Returns what one warp reads from LDS in a step, if its part of the tile is as square as it can be."""
         area = config.m * config.n / config.warps
         side = min(2 ** math.floor(math.log2(area) / 2), config.m, config.n)
-        return (side + area / side) * config.k * self._element_bytes * self._unit.operand_copies
+        return (side + area / side) * config.k * self._lds_element_bytes * self._unit.operand_copies
 
     def _lds_bytes(self, config: MatmulConfig) -> int:
-        return self._stage_bytes(config) * max(config.stages - 1, 1)
+        return (config.m + config.n) * config.k * self._lds_element_bytes * max(config.stages - 1, 1)
+
+    @functools.cached_property
+    def _lds_element_bytes(self) -> int:
+        """An operand that is stored in a wider type is converted only when it is read from LDS."""
+        return max(self._element_bytes, *(each.loaded_bytes or 0 for each in self._operand_loads))
 
     def _registers(self, config: MatmulConfig) -> int:
         """Estimates a lane's registers in the main loop. LLVM can keep about half of a step's fragments at a time."""
@@ -136,7 +141,7 @@ class AmdMatmulSpace(SlicedKSpace):
         a_elements, b_elements = (side * config.k / threads for side in (config.m, config.n))
         loading = amd.loading_registers(a, a_elements) + amd.loading_registers(b, b_elements)
         masks = a_elements / 2 if self._is_gathered else 0
-        fragments = self._fragment_bytes(config) / 4 / self.arch.lanes * (1 + self._bf16_parts / 2) / 2
+        fragments = self._fragment_bytes(config) / 4 / self.arch.lanes * (1 + self._bf16_parts * 0.6) / 2
         return round(accumulators + loading + masks + fragments) + _OTHER_REGISTERS
 
     def _resident(self, config: MatmulConfig) -> int:
