@@ -95,7 +95,7 @@ def assert_rows_follow(form, program, real, cuts):
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 def test_split_kv_shares_out_only_the_cached_keys_of_a_half_precision_cache(target):
-    proto, text = decoder(decoders.Concat), tokens(1, 165, seed=3)
+    proto, text = decoder(decoders.Gated), tokens(1, 165, seed=3)
     options = {"kv_cache": 320, "precision": "fp16", "dim_params": {"sequence": "1..100"}}
     pins = {"attention": "v1:queries=16,keys=32,warps=4,stages=2,split=4"}
     with passlens.compile(proto, target=target, mode="eager", pins=pins, **options) as program:

@@ -10,10 +10,13 @@ from passlens.driver import steps
 from passlens.frontend.generation.plan import plan_generation
 from passlens.frontend.model_file import open_model
 from passlens.ir.caches import Append, caches_of
+from passlens.ir.joined import JoinedWeights
 from passlens.ir.ordering import Scatter
 from passlens.ir.types import DType
 from passlens.kernels.counts import count
 from passlens.kernels.problems import find_problems
+from passlens.linking.shared_weights import SharedWeights
+from passlens.linking.weights import constants_of
 from passlens.options import Options
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import find_target
@@ -143,3 +146,15 @@ def test_an_assignment_to_a_whole_mask_needs_no_scatter(order):
     assert (Scatter in plan.padded[0].graph.kinds) == (order != (0, 1))
     for n in range(2, 7):
         assert_agrees(functools.partial(evaluate_padded, plan), session_of(proto), m.feeds_at(n=n))
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_a_gated_gemm_has_one_copy_of_its_weights_for_the_prompt_and_the_step(batch):
+    options = Options(precision="fp16", kv_cache=64, dim_params={"batch": batch})
+    weights, gated = SharedWeights(), []
+    for each in plan_generation(open_model(decoder(decoders.Gated)), options).padded:
+        graph = steps.optimise(each.graph, find_target("cuda:sm_90"), options, Recorder(options))
+        gated += [
+            x for x in weights.add(constants_of(graph)) if isinstance(x.op.value, JoinedWeights) and x.op.value.run
+        ]
+    assert len(gated) == 1

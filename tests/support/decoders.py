@@ -114,6 +114,15 @@ class GroupedQuery(DecoderModel):
         return result
 
 
+class Gated(GroupedQuery):
+    """A gated GEMM follows each attention."""
+
+    def attend(self, layer, *parts):
+        x = super().attend(layer, *parts)
+        gate, up = (self.MatMul(x, self.weights(WIDTH, WIDTH)) for _ in range(2))
+        return self.Mul(self.Sigmoid(gate), up)
+
+
 class SharedBuffer(GroupedQuery):
     """GroupQueryAttention with a sliding window, buffers of a fixed size, and its lengths as inputs."""
 

@@ -97,7 +97,7 @@ class Table(Struct, frozen=True, eq=False, dict=True):
         table = self.simplified()
         rest, symbols, factors = table.values.astype(np.int64, copy=False), list(table.symbols), []
         for axis in reversed(range(rest.ndim)):
-            pivot = tuple(map(int, np.unravel_index(_first_nonzero(rest), rest.shape)))
+            pivot: tuple[Any, ...] = np.unravel_index(_first_nonzero(rest), rest.shape)
             line = _primitive(rest[(*pivot[:axis], slice(None), *pivot[axis + 1 :])])
             others = rest.take([pivot[axis]], axis) // line[pivot[axis]]
             if (others * line.reshape(-1, *[1] * (rest.ndim - axis - 1)) == rest).all():

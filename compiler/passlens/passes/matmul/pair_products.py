@@ -14,6 +14,7 @@ import functools
 import numpy as np
 
 from passlens.ir import build, ops, views
+from passlens.ir.caches import caches_of
 from passlens.ir.graph import Graph, Node, joined_origin
 from passlens.ir.joined import JoinedWeights
 from passlens.ir.quantisation import is_quantised_weight
@@ -33,22 +34,24 @@ _TENSOR_CORE_RUN = 8
 def pair_products(graph: Graph, context: Context) -> Graph:
     if not context.traits.has_tensor_cores:
         return graph
-    groups: dict[Node, tuple[list[Node], Node]] = {}
+    groups: dict[Node, tuple[list[Node], Node, int]] = {}
+    step_rows = min((cache.shape[0] for cache in caches_of(graph)), default=None)
     interleaved = functools.cache(_interleaved)  # the steps of an unrolled RNN share one copy
     for siblings in find_siblings(graph, _if_interleavable, key=lambda matmul: matmul.shape[1]):
         for group in groups_that_meet(graph, siblings):
-            if weights := interleaved(tuple(member.inputs[1] for member in group), _run_length(group[0])):
-                groups[group[0]] = group, weights
+            run = _run_length(group[0], step_rows)
+            if weights := interleaved(tuple(member.inputs[1] for member in group), run):
+                groups[group[0]] = group, weights, run
     if not groups:
         return graph
 
     new = Rebuilder(graph)
     for node in new.walk(groups):
-        group, weights = groups[node]
+        group, weights, run = groups[node]
         context.rewrites["interleave_weights"] += 1
         merged = new.adopt(Node(node.op, [new.replaced[node.inputs[0]], weights]), joined_origin(group))
         for number, member in enumerate(group):
-            piece = views.Piece(number, merged.shape[1] // node.shape[1], _run_length(node))
+            piece = views.Piece(number, merged.shape[1] // node.shape[1], run)
             new.replace(member, Node(piece, [merged], member.origin))
     return new.graph().without_dead_nodes()
 
@@ -57,9 +60,14 @@ def _if_interleavable(matmul: Node) -> Node | None:
     return matmul if has_plain_weights(matmul) or is_quantised_weight(matmul.inputs[1]) else None
 
 
-def _run_length(member: Node) -> int:
-    """Returns how many neighbouring columns of one matrix stay together when the weights are interleaved."""
+def _run_length(member: Node, step_rows: int | None) -> int:
+    """Returns how many neighbouring columns of one matrix stay together when the weights are interleaved.
+
+    All graphs of a decoder with a KV cache go by the rows of its step, so that they share one copy of the weights.
+    """
     rows, columns = member.shape
+    if step_rows and has_plain_weights(member):
+        rows = step_rows
     return _TENSOR_CORE_RUN if rows > ops.GEMV_ROWS and columns % _TENSOR_CORE_RUN == 0 else 1
 
 

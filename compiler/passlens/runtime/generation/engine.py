@@ -120,14 +120,20 @@ class Engine:
         return self._download(tensor.address, TensorType(tensor.dtype, tensor.shape))
 
     def repeat(self, timer: Callable[[Replay], Any]) -> Iterator[Any]:
-        """Applies a timer to each inference of the last call. They write to the cache what it holds already."""
+        """Applies a timer to each inference of the last call, and leaves the cache as it was.
+
+        A whole replay writes what the cache holds already. But a timer may run launches out of order, on stale data, so
+        each inference runs once more afterwards.
+        """
         if not self.last:
             raise Error("A decoder has no call to time yet. Run a sequence first.")
         for inference in self.last:
             if len(self.last) > 1:  # a single piece's inputs are still in its arena
                 self._send(self._loaded[inference.program], inference.tensors)
             self.device.wait_for_default_stream()
-            yield timer(inference.replay)
+            samples = timer(inference.replay)
+            inference.replay.run()
+            yield samples
 
     def poison(self) -> None:
         self.device.wait_for_default_stream()
