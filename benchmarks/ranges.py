@@ -30,7 +30,7 @@ from passlens.verify.verification import first_outputs, verify_outputs
 COMPILE_LIMIT, LATENCY_LIMIT = 4, 1.25
 ROUNDS, ROUND_US = 7, 2e4
 # Shares of the range, from a sixteenth up. Some lie just past a capacity, where the kernels fit worst.
-SHARES = 1 / 16, 0.14, 1 / 4, 0.4, 0.7, 1
+SHARES = 1 / 16, 0.15, 0.27, 0.4, 0.53, 0.7, 1
 SENTENCE = {"batch": 1, "sequence": "1..512"}
 MODELS = {"minilm": ("minilm-any-length", SENTENCE), "bert": ("bert-any-length", SENTENCE)}
 MODELS["resnet50"] = "resnet50", {"batch": "1..32"}

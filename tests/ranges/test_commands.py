@@ -44,7 +44,7 @@ def test_the_profile_verifies_and_times_several_sizes(saved, command):
 
 
 def test_inspect_says_what_a_range_is_padded_to(model, command):
-    assert "Inputs are padded to: n 24; n 64." in command("inspect", model, "--dim-param", "n=9..64")[1]
+    assert "inputs are padded to: n 24; n 64." in command("inspect", model, "--dim-param", "n=9..64")[1]
 
 
 def test_a_wrong_result_at_one_size_fails_the_verification(model, command, monkeypatch):

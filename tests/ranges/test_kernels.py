@@ -156,16 +156,16 @@ def test_a_kernel_that_skips_padding_gets_smaller_tiles_so_that_short_inputs_fil
 
 def test_a_gpus_capacities_are_built_side_by_side_and_recorded_as_cold(tmp_path):
     m = RangedModel()
-    proto = m.proto(m.Tanh(m.tensor("n", 8)))
+    proto = m.proto(m.Softmax(m.tensor("n"), axis=0))
     cold, warm = (
         passlens.compile(proto, "cuda:sm_90", "eager", dim_params={"n": "1..64"}, cache=tmp_path).profile.runs[0]
         for _ in range(2)
     )
     assert (cold.cache, warm.cache) == ("cold", "warm")
-    assert [[each.outcome for each in problem.candidates] for problem in cold.problems] == [["unmeasured"]] * 3
-    assert len([span for span in cold.spans if span.problem]) == 3  # each kernel is built once
+    assert [[each.outcome for each in problem.candidates] for problem in cold.problems] == [["unmeasured"]] * 4
+    assert len([span for span in cold.spans if span.problem]) == 4  # each kernel is built once
     waits = [span.start for span in cold.spans if span.name == "compile_kernels"]
-    assert len([span for span in cold.spans if span.name == "fuse_pointwise" and span.start < min(waits)]) == 3
+    assert len([span for span in cold.spans if span.name == "fuse_pointwise" and span.start < min(waits)]) == 4
 
 
 def test_a_gemv_with_no_rows_ends_before_it_loads_its_weights():

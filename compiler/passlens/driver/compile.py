@@ -116,7 +116,7 @@ class _Compile:
             from passlens.platforms import back_end_of
 
         with recorder.span("load_model", Stage.LOAD):
-            loaded = loading.load(source, options, recorder)
+            loaded = loading.load(source, options, recorder, finding)
             model, info = loaded.model, loaded.info
             example = {} if loaded.generation else as_arrays(example, info.inputs, recorder.run.shapes or {})
         cleanup.enter_context(model.reading())

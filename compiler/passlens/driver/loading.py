@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
+from passlens.architecture import Platform
 from passlens.errors import UnsupportedError
 from passlens.frontend.describe import describe
 from passlens.frontend.dims import GivenSizes
@@ -18,6 +20,7 @@ from passlens.options import Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import ModelInfo, Stage
 from passlens.profile.recorder import Recorder
+from passlens.runtime.targets import Target
 from passlens.segments.admission import check_operators, noting_faults, whole_graph
 
 if TYPE_CHECKING:
@@ -36,8 +39,8 @@ class Loaded(NamedTuple):
     generation: GenerationPlan | None = None  # set in place of a graph, for a decoder with a KV cache
 
 
-def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
-    """Reads and imports a model."""
+def load(source: ModelSource, options: Options, recorder: Recorder, target: Future[Target] | None = None) -> Loaded:
+    """Reads and imports a model. It waits for the target only to choose the capacities of ranges."""
     with recorder.span("read_file", Stage.LOAD):
         model = until(open_model(source), options.until)
         info = describe(model)
@@ -54,7 +57,7 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
             generation = _plan_generation(model, options, recorder)
             span.nodes_after = len(generation.padded[0].graph.nodes)
             return Loaded(model, info, None, None, sizes, generation)
-        plan = _plan(model, sizes, options) if sizes.ranges else None
+        plan = _plan(model, sizes, options, target) if sizes.ranges else None
         shapes = plan.shapes if plan else sizes.shapes()
         recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
         if plan and plan.padded:
@@ -77,10 +80,11 @@ def _plan_generation(model: ModelFile, options: Options, recorder: Recorder) -> 
     return plan
 
 
-def _plan(model: ModelFile, sizes: GivenSizes, options: Options) -> RangePlan:
+def _plan(model: ModelFile, sizes: GivenSizes, options: Options, target: Future[Target] | None) -> RangePlan:
     from passlens.frontend.ranges.plan import plan_ranges  # imported late, to keep it out of other compiles' time
 
-    plan = plan_ranges(model, sizes)
+    on_gpu = target is not None and target.result().arch.platform in (Platform.CUDA, Platform.HIP)
+    plan = plan_ranges(model, sizes, on_gpu)
     if not plan.padded and not options.fallback:
         import_graph(model, plan.shapes)  # a model that is not valid at all has its own error
         raise UnsupportedError(

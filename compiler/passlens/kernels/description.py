@@ -299,7 +299,7 @@ class VariableLimit(Struct, frozen=True):
     stride: int
     extent: int
     length: int
-    may_be_empty: bool = False  # the length is 0 for some inputs
+    least: int = 1  # the least that the length can be, where that is known
 
     @property
     def period(self) -> int:

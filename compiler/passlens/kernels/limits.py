@@ -33,7 +33,7 @@ def result_limits(node: Node, placed: Mapping[Node, Position], scalars: Scalars)
         for limit in limits:
             digit = flatten(position, output.shape) // limit.stride % limit.extent
             for found in _on_a_variable(digit, scalars.length(lengths, limit.slot)):
-                yield replace(found, may_be_empty=slots[limit.slot].least == 0)
+                yield replace(found, least=slots[limit.slot].least)
 
     first, *others = (
         list(of_result(*pair)) for pair in zip(node.op.body.outputs.values(), node.op.limits, strict=True)

@@ -65,7 +65,7 @@ def preview_model(source: ModelSource, options: Options, given: Values | None) -
     except UnsupportedError as error:
         found.refusal = error
     if ranges:
-        found.remark = " ".join(filter(None, [found.remark, describe_ranges(ranges)]))
+        found.remark = " ".join(filter(None, [found.remark, describe_ranges(ranges, "On a CPU, inputs are padded to")]))
     return found
 
 

@@ -16,7 +16,7 @@ def load_lengths(out: TritonEmitter) -> None:
 
 def return_if_empty(out: TritonEmitter) -> None:
     """Ends the kernel if a length is 0, before it loads any weights. Most experts get no token in a decode step."""
-    for limit in (limit for limit in out.kernel.limits if limit.may_be_empty):
+    for limit in (limit for limit in out.kernel.limits if limit.least == 0):
         with out.block([f"if {out.needed_of_period(limit)} == 0:  # nothing is needed"]):
             out.await_inputs()
             out.line("return")

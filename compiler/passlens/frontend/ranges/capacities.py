@@ -22,6 +22,8 @@ from passlens.runtime.ranges import Capacity, Factor, Formula
 # The capacities of each dimension, as shares of its largest size. The widest range gets the first list. Each capacity
 # costs a compile, and a request runs kernels that were chosen for up to three times its size.
 _SHARES = ((1, 3 / 8, 1 / 8), (1, 1 / 4))
+# A GPU's best tiles change more with the size, and it builds the kernels of all capacities at once.
+_GPU_SHARES = ((1, 1 / 2, 1 / 4, 1 / 8), (1, 1 / 4))
 _MOST_ROUNDING = 64
 
 Region = Mapping[str, Array]  # the sizes of each dimension, in ascending order
@@ -70,10 +72,11 @@ def padded_model(graph: Graph, named: Mapping[str, Node], values: SizeValues, sy
     return PaddedModel(padded.graph, Capacity(dimensions, inputs, outputs, padded.lengths_input, lengths, layouts))
 
 
-def capacities_of(whole: Region) -> dict[str, list[int]]:
+def capacities_of(whole: Region, on_gpu: bool = False) -> dict[str, list[int]]:
     """Returns the capacities of each dimension, in ascending order."""
     widest_first = sorted(whole, key=lambda name: -int(whole[name][-1]) / max(int(whole[name][0]), 1))
-    shares = dict(zip(widest_first, itertools.chain(_SHARES, itertools.repeat((1,))), strict=False))
+    listed = itertools.chain(_GPU_SHARES if on_gpu else _SHARES, itertools.repeat((1,)))
+    shares = dict(zip(widest_first, listed, strict=False))
     return {
         name: sorted({min(_rounded(share * int(sizes[-1])), int(sizes[-1])) for share in shares[name]})
         for name, sizes in whole.items()

@@ -68,13 +68,13 @@ class _Failure(Struct, frozen=True):
     ties: Sequence[tuple[str, str]] = ()  # dimensions that it may need to be equal
 
 
-def plan_ranges(model: ModelFile, sizes: GivenSizes) -> RangePlan:
+def plan_ranges(model: ModelFile, sizes: GivenSizes, on_gpu: bool = False) -> RangePlan:
     """Plans the padded graphs. Raises InputError if a dimension has no size, and the model ties it to no other."""
     planner = _Planner(model, sizes)
     planner.tie_dimensions()
     sizes = planner.sizes
     shapes = sizes.shapes()
-    capacities = capacities_of(whole_region(sizes))
+    capacities = capacities_of(whole_region(sizes), on_gpu)
     padded, reason = planner.pad(lambda region: divided(region, capacities))
     if padded and not any(each.capacity.point_of(shapes) is not None for each in padded):
         if sizes.has_example:

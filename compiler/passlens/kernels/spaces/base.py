@@ -22,7 +22,7 @@ ConfigT = TypeVar("ConfigT", bound=PerfConfig)
 CostsT = TypeVar("CostsT")
 
 MAX_CODE_SIZE = 12_000  # estimated instructions of a thread
-_LEAST_SHARE = 0.4  # a shorter input has a smaller capacity
+_LEAST_SHARE = 0.4  # of a capacity; only the smallest capacity of a range serves less
 
 
 class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
@@ -46,9 +46,10 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
         The kernel then serves short and long inputs, so the estimates for both shares of its capacity are averaged.
         """
-        if not any(map(self.kernel.limits_of, variables)):
+        if not (limits := [limit for variable in variables for limit in self.kernel.limits_of(variable)]):
             return estimate(1)
-        return math.sqrt(estimate(_LEAST_SHARE) * estimate(1))
+        least = math.prod(limit.least / limit.extent for limit in limits if limit.variable == limits[0].variable)
+        return math.sqrt(estimate(min(max(least, _LEAST_SHARE), 1)) * estimate(1))
 
     def why_pruned(self, config: ConfigT) -> SkipReason | None:
         """Returns why the config is not worth building for this kernel, with the figures, or None."""

@@ -12,10 +12,10 @@ def sizes_text(sizes: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {size}" for name, size in sizes.items())
 
 
-def describe_ranges(ranges: RangeInfo) -> str:
+def describe_ranges(ranges: RangeInfo, opening: str = "Inputs are padded to") -> str:
     """Says which dimensions are tied, what the inputs are padded to, and which sizes are not padded."""
     ties = [f"{name} must equal {other}." for name, other in ranges.ties.items()]
-    padded = ranges.capacities and f"Inputs are padded to: {'; '.join(map(sizes_text, ranges.capacities[::-1]))}."
+    padded = ranges.capacities and f"{opening}: {'; '.join(map(sizes_text, ranges.capacities[::-1]))}."
     return " ".join(filter(None, [*ties, padded or None, range_warning(ranges)]))
 
 
