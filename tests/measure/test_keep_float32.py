@@ -12,6 +12,7 @@ from passlens.ir.caches import Cache
 from passlens.options import Options
 from passlens.profile.analysis.layer_names import nodes_named
 from passlens.profile.record import Verdict
+from passlens.verify.reference.session import reference_outputs
 from passlens.verify.verification import verify_program
 from tests.support import decoders, layered
 from tests.support import precision_graphs as graphs
@@ -137,3 +138,15 @@ def test_auto_cures_a_decoder_with_a_kv_cache():
         search = program.profile.runs[0].kept_float32.search
         assert verify_program(model, program, None, {})[0].status is Verdict.PASSED
     assert search.error_before is None and 1 <= len(search.nodes) <= 3
+
+
+def test_a_segment_that_is_compiled_again_honours_the_choice_beside_a_cache(tmp_path):
+    m = graphs.Scoped()
+    x, wanted = m.input(8, 32), m.input(value=np.arange(8) < 5)
+    large = m.at("large").MatMul(m.at("host").Compress(x, wanted, axis=0), 2e5 * m.weights(32, 32))
+    output = m.at("last").MatMul(m.at("small").Tanh(m.Mul(m.at("sum").CumSum(large, 1), 1e-6)), m.weights(32, 32))
+    for keep, is_right in (([], False), (["large"], True)):
+        options = {"keep_float32": keep, "inputs": m.feeds, "cache": tmp_path}
+        with passlens.compile(m.proto(output), "cpu", "eager", "fp16", **options) as program:
+            ours = program.run(feeds := m.feeds | {"x1": np.arange(8) < 7})[output]
+        assert np.allclose(ours, reference_outputs(m.proto(output), feeds)[1][output], atol=0.01) == is_right
