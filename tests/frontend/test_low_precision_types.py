@@ -44,6 +44,8 @@ def test_codes_are_those_of_ml_dtypes(dtype):
     numbers = every_number(dtype)
     decoded = computed(codes.decode(build.constant(numbers.view(np.uint8)), dtype))
     np.testing.assert_array_equal(decoded, numbers.astype(dtype.compute.numpy))
+    if dtype.is_read_only:
+        return
     x = hard_to_round(dtype) if dtype.is_float else np.arange(-20, 20, dtype=np.int32)
     np.testing.assert_array_equal(
         computed(codes.encode(build.constant(x), dtype)), x.astype(dtype.numpy).view(np.uint8)

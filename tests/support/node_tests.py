@@ -13,7 +13,7 @@ from passlens import backend
 from passlens.errors import UnsupportedError
 from passlens.ir.types import DType
 
-_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
+_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType if not dtype.is_read_only}
 
 
 @functools.cache

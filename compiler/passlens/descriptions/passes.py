@@ -20,7 +20,7 @@ REQUIRED_PASSES = {
 OPTIONAL_PASSES = {
     "drop_unused_rows": "Computes only the tokens that a later slice keeps.",
     "group_tokens": "Groups a prompt's tokens by expert.",
-    "move_quantisers": "Moves Q/DQ so that reshapes and max pools handle 8-bit data.",
+    "move_quantisers": "Moves Q/DQ so that reshapes and max pools handle 8-bit data, and repacks 4-bit weights.",
     "halve_float8": "Converts float8 E4M3FN to the FNUZ format of gfx942.",
     "tabulate_levels": "Turns int8 activation functions into lookup tables; drops redundant Q/DQ.",
     "multiply_levels": "Runs Q/DQ matmuls and convolutions on the quantised values.",

@@ -18,10 +18,15 @@ from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 
 _SIGN = 0x80
+_FLOAT4_TABLE = 0xC8643210 - 2**32  # as an int32
 
 
 def decode(code: Node, dtype: DType) -> Node:
     """Converts uint8 codes of a storage-only type to `dtype.compute`."""
+    if dtype is DType.F4E2M1:
+        return _decode_float4(cast(code, DType.I32))
+    if dtype is DType.F8E8M0:
+        return _decode_power_of_two(cast(code, DType.I32))
     if dtype.is_float:
         return _decode_float(cast(code, DType.I32), dtype)
     low_bits = apply(Fn.AND, code, 2**dtype.bits - 1)
@@ -37,6 +42,7 @@ def encode(x: Node, dtype: DType) -> Node:
     As in NumPy, an integer wraps around. A float that is too large becomes infinity, or NaN if the type has no
     infinity.
     """
+    assert not dtype.is_read_only
     if dtype.is_float:
         return cast(_encode_float(cast(x, DType.F32), dtype), DType.U8)
     return cast(apply(Fn.AND, cast(x, DType.I32), 2**dtype.bits - 1), DType.U8)
@@ -77,6 +83,24 @@ def _decode_float(code: Node, dtype: DType) -> Node:
         if (infinity := _code_of(math.inf, dtype)) != _code_of(math.nan, dtype):
             size = where(apply(Fn.EQ, unsigned, infinity), math.inf, size)
     return mul(size, where(apply(Fn.LT, code, _SIGN), 1, build.constant(-1, DType.F32)))
+
+
+def _decode_float4(code: Node) -> Node:
+    """Decodes the lowest four bits as E2M1. Twice each of its eight magnitudes is one hex digit of a table."""
+    doubled = apply(Fn.AND, apply(Fn.SHR, _FLOAT4_TABLE, apply(Fn.SHL, apply(Fn.AND, code, 7), 2)), 15)
+    return mul(cast(doubled, DType.F32), _by_bit(code, 3, 0.5, -0.5))
+
+
+def _decode_power_of_two(code: Node) -> Node:
+    """Decodes E8M0, which is 2 ** (code - 127), or NaN for 255. No factor is subnormal or overflows."""
+    power = cast(apply(Fn.SHL, 1, apply(Fn.AND, code, 15)), DType.F32)
+    for bit, (clear, is_set) in enumerate([(0, 16), (0, 32), (-63, 1), (-64, 64)], 4):
+        power = mul(power, _by_bit(code, bit, 2.0**clear, 2.0**is_set))
+    return where(apply(Fn.EQ, code, 255), math.nan, power)
+
+
+def _by_bit(code: Node, bit: int, clear: float, is_set: float) -> Node:
+    return where(apply(Fn.EQ, apply(Fn.AND, code, 1 << bit), 0), clear, build.constant(is_set, DType.F32))
 
 
 def _encode_float(x: Node, dtype: DType) -> Node:

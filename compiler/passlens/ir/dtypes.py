@@ -40,6 +40,8 @@ class DType(Enum):
     F8E4M3FNUZ = "float8_e4m3fnuz"
     F8E5M2 = "float8_e5m2"
     F8E5M2FNUZ = "float8_e5m2fnuz"
+    F4E2M1 = "float4_e2m1fn"  # the weights of NVFP4 and MXFP4
+    F8E8M0 = "float8_e8m0fnu"  # a power of two, which is a block's scale in MXFP4 and MXFP8
 
     __hash__ = object.__hash__  # Enum's hash is slow Python code, and hashing a tensor type calls it
 
@@ -65,6 +67,11 @@ class DType(Enum):
     @property
     def is_storage_only(self) -> bool:
         return self in _DECODED
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether kernels can decode this type, but cannot round a value to it."""
+        return self in (DType.F4E2M1, DType.F8E8M0)
 
     @property
     def is_float(self) -> bool:
@@ -101,11 +108,12 @@ class DType(Enum):
         return self.name.lower()
 
 
-_FEW_BITS = {DType.I2: 2, DType.U2: 2, DType.I4: 4, DType.U4: 4}
+_FEW_BITS = {DType.I2: 2, DType.U2: 2, DType.I4: 4, DType.U4: 4, DType.F4E2M1: 4}
 _DECODED = {
     **dict.fromkeys([DType.I2, DType.I4], DType.I8),
     **dict.fromkeys([DType.U2, DType.U4], DType.U8),
     **dict.fromkeys([DType.F8E4M3FN, DType.F8E4M3FNUZ, DType.F8E5M2, DType.F8E5M2FNUZ], DType.F32),
+    **dict.fromkeys([DType.F4E2M1, DType.F8E8M0], DType.F32),
 }
 _BYTES = {
     **dict.fromkeys(DType, 1),

@@ -107,9 +107,16 @@ def quantise(x: Node, scale: Node, zero: Node, saturate: bool = True) -> Node:
 
 def dequantise(values: Node, scale: Node | None, zero: Node | None, to: DType = DType.F32) -> Node:
     """Builds a DQ. The scale and the zero point are broadcast, and default to 1 and 0."""
-    scale = cast(scale, DType.F32) if scale else build.constant(1, DType.F32)
+    scale = _as_float32(scale) if scale else build.constant(1, DType.F32)
     zero = zero or build.constant(0, values.dtype)
     return Node(Dequantise(to), [values, *(build.broadcast(each, values.shape) for each in (scale, zero))])
+
+
+def _as_float32(scale: Node) -> Node:
+    """Converts a scale. One that is stored in 8 bits goes through a DQ, so that it too stays quantised."""
+    if scale.dtype is not DType.F32 and (scale.dtype.is_storage_only or dequantises_bytes(under_views(scale))):
+        return dequantise(scale, None, build.constant(0, DType.F32))
+    return cast(scale, DType.F32)
 
 
 def signed(values: Node) -> Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from passlens.frontend.call import Call, operator
+from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.element_types import element_type
 from passlens.ir import build, functions, ops, views
 from passlens.ir.build import apply, cast, where
@@ -190,6 +190,8 @@ def clip(call: Call) -> Node:
 
 
 def _converted(call: Call, to: DType) -> Node:
+    if to.is_read_only:
+        raise Refusal(f"it rounds to {to.value}, which Passlens only reads. Store the tensor in that type")
     saturates = to.is_storage_only and to.is_float and call.attribute("saturate", 1)
     return saturating_cast(call[0], to) if saturates else cast(call[0], to)
 

@@ -67,7 +67,7 @@ def quantise(call: Call) -> Node:
     precision = precision if precision.is_float else DType.F64
     x, scale = cast(call[0], precision), cast(_broadcastable(call, call[1]), precision)
     zero = _broadcastable(call, zero) if zero else build.constant(0, _named_type(call, "output_dtype", DType.U8))
-    if zero.dtype.is_float and not zero.dtype.is_storage_only:
+    if zero.dtype.is_read_only or (zero.dtype.is_float and not zero.dtype.is_storage_only):
         raise Refusal(f"it quantises to {zero.dtype.value}. Export the model with integers or 8-bit floats")
     return quantisation.quantise(x, scale, zero, bool(call.attribute("saturate", 1)))
 

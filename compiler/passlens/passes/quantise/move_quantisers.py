@@ -3,7 +3,7 @@
     reshape(DQ(q))  ->  DQ(reshape(q)),    Q(reshape(x))  ->  reshape(Q(x))
 
 Each Q moves up to the op that computes its tensor, and each DQ moves down to the ops that read it. The pass also turns
-uint8 into int8, which all tensor cores accept.
+uint8 into int8, which all tensor cores accept, and packs 4-bit weights along K where the kernels read them so.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from passlens.ir.quantisation import (
     Dequantise,
     FlipSign,
     Quantise,
+    Unpack,
     dequantises_bytes,
     is_quantised,
     is_quantised_weight,
@@ -40,6 +41,7 @@ def move_quantisers(graph: Graph, context: Context) -> Graph:
         evaluate_constant,
         *signs,
         *moves,
+        pack_along_k,
         fold_isnan_of_dq,
         resolve_constant_where,
         fold_multiply_by_zero,
@@ -119,6 +121,29 @@ def quantise_before_view(node: Node, op: Quantise, rewriter: Rewriter) -> Node |
         factor = build.uniform_value(other)
         if isinstance(view.op, views.Rearrangement) and factor and 2**-10 <= factor <= 2**10:
             return node.with_inputs([view, build.full(x.shape, step / factor, x.dtype), zero])
+    return None
+
+
+@rule(ops.Dot, "pack_along_k")
+def pack_along_k(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
+    """Repacks 4-bit [K, N] weights, whose bytes hold two columns in an ONNX file, so that each holds two rows."""
+    weights = node.inputs[1]
+    if not rewriter.context.traits.unpacks_along_k or weights.rank != 2 or not is_quantised_weight(weights):
+        return None
+    return (repacked := _repacked(weights)) and node.with_inputs([node.inputs[0], repacked])
+
+
+def _repacked(node: Node) -> Node | None:
+    if isinstance(node.op, Unpack):
+        packed = ops.value_of(node.inputs[0])
+        if packed is None or node.op.to not in (DType.I4, DType.U4) or node.rank != 2 or len(packed) % 2:
+            return None
+        even, odd = packed[::2], packed[1::2]
+        columns = np.stack([even & 15 | odd << 4, even >> 4 | odd & 0xF0], axis=-1).reshape(len(even), -1)
+        return build.swap_last(quantisation.unpack(build.constant(columns.T), node.op.to))
+    keeps_columns = isinstance(node.op, Dequantise | views.Reshape | views.Slice | views.Pad)
+    if keeps_columns and node.inputs[0].shape[-1:] == node.shape[-1:] and (source := _repacked(node.inputs[0])):
+        return node.with_inputs([source, *node.inputs[1:]])
     return None
 
 

@@ -48,7 +48,8 @@ def _stays_quantised(node: Node) -> bool:
     if not is_quantised_weight(node):
         return False
     if isinstance(node.op, Dequantise):
-        return node.inputs[0].dtype.size == 1 and node.rank > 1 and node.type.size >= SMALLEST_QUANTISED_WEIGHT
+        is_narrow = node.inputs[0].dtype.size == 1 or is_quantised_weight(node.inputs[0])
+        return is_narrow and node.rank > 1 and node.type.size >= SMALLEST_QUANTISED_WEIGHT
     return node.type.size >= SMALLEST_QUANTISED_WEIGHT
 
 
