@@ -1,9 +1,9 @@
 """Compares quantised models with their float originals in fp16, in balanced mode, and verifies every result.
 
-    python benchmarks/narrow.py [bert:32:int8 llama-7b-decode:1:4bit-32 ...]
+    python benchmarks/narrow.py [bert:32:int8 llama-7b-decode:1:int4 ...]
 
-A case is MODEL:BATCH:FORM, with the forms of quantise.py. Files are made in --folder unless they are there. That needs
-PyTorch, and for some models transformers or torchvision.
+A case is MODEL:BATCH:FORM, with the forms of `passlens quantize`. Files are made in --folder unless they are there.
+That needs PyTorch, and for some models transformers or torchvision. The calibration data is random, like the weights.
 """
 
 from __future__ import annotations
@@ -14,13 +14,17 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from profiled import compile_and_latency, export, print_table, profiled
-from quantise import FORMS
 
+from passlens.frontend.describe import describe
+from passlens.frontend.model_file import open_model
 from passlens.profile import file
 from passlens.profile.record import Profile, Run
+from passlens.quantising.options import FORMS, Form
 
-CASES = ["bert:32:int8", "bert:32:int8-symmetric", "bert:32:fp8", "resnet50:32:int8"]
+CASES = ["bert:32:int8", "bert:32:fp8", "resnet50:32:int8"]
+SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,28 @@ class Case:
         return {"batch": self.batch} if self.exported == self.model else {}
 
 
+def calibration_data(model: Path) -> Path:
+    """Writes samples of normal floats, tokens that every vocabulary has, and masks of ones."""
+    random, arrays = np.random.default_rng(0), {}
+    for port in describe(open_model(model)).inputs:
+        shape = [dim if isinstance(dim, int) else SAMPLES for dim in port.dims or ()]
+        if port.dtype.startswith("float"):
+            arrays[port.name] = random.standard_normal(shape, np.float32)
+        else:
+            arrays[port.name] = np.ones(shape, np.int64) if "mask" in port.name else random.integers(0, 1000, shape)
+    np.savez(path := model.with_suffix(".npz"), **arrays)
+    return path
+
+
 def quantise_all(cases: list[Case], originals: dict[str, Path]) -> dict[Case, Path]:
     paths = {case: originals[case.exported].with_suffix(f".{case.form}.onnx") for case in cases}
-    command = [sys.executable, Path(__file__).with_name("quantise.py")]
-    running = [
-        subprocess.Popen([*command, originals[case.exported], case.form, path], stdout=subprocess.DEVNULL)
-        for case, path in paths.items()
-        if not path.exists()
-    ]
+    missing = {path: (originals[case.exported], case.form) for case, path in paths.items() if not path.exists()}
+    data = {model: calibration_data(model) for model, form in missing.values() if form != Form.INT4}
+    running = []
+    for path, (model, form) in missing.items():
+        words = ["quantize", model, "--form", form, "-o", path]
+        words += [] if form == Form.INT4 else ["--calibration", data[model]]
+        running.append(subprocess.Popen([sys.executable, "-m", "passlens_app", *words], stdout=subprocess.DEVNULL))
     statuses = [process.wait() for process in running]
     if any(statuses):
         raise SystemExit("A model could not be quantised.")

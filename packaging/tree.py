@@ -32,7 +32,7 @@ _UNUSED_OF_PACKAGES = [
     *(f"PySide6/{name}" for name in ("assistant", "designer", "linguist", "lrelease", "lupdate", "qml*", "svgtoqml")),
     *(f"PySide6/**/*{name}*.so*" for name in ("Qml", "qml", "Quick", "Designer", "Labs", "WaylandCompositor")),
     *(f"PySide6/Qt/plugins/{name}" for name in ("designer", "egldeviceintegrations", "sqldrivers", "*-server")),
-    *("onnxruntime/capi/libonnxruntime.so*", "onnxruntime/transformers", "numpy/**/tests", "pyqtgraph/examples"),
+    *("onnxruntime/capi/libonnxruntime.so*", "numpy/**/tests", "pyqtgraph/examples"),
     *("**/*.pyx", "**/*.pxd", "passlens-*/direct_url.json", "**/__pycache__"),
 ]
 

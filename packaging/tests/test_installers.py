@@ -101,6 +101,12 @@ def test_a_sample_compiles_for_a_gpu(installed, target):
     assert (run["target"], run["latency_ms"]["median"]) == (target, None)
 
 
+def test_a_sample_is_quantised(installed):
+    """ONNX Runtime's quantiser imports parts of that package which nothing else uses."""
+    words = ("quantize", f"{PREFIX}/{SAMPLE}", "--form", "int4", "-o", "int4.onnx", "--json")
+    assert json.loads(installed.run("passlens", *words))["quantised_layers"] > 0
+
+
 def test_the_drivers_bindings_survive_the_pruning(installed):
     installed.run(f"{PREFIX}/python/bin/python3", "-c", "import cuda.bindings.driver; from hip import hip")
 

@@ -28,6 +28,10 @@ from passlens_app.terminal.profiles import Detail
 from passlens_app.terminal.progress import JobsInTerminal
 
 Models = Annotated[list[str], model_argument("MODEL...")]
+QuantisedModels = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[QUANTISED]...", help="Quantised forms of MODEL, to weigh against it.", show_default=False),
+]
 Output = Annotated[
     str | None,
     typer.Option(
@@ -57,6 +61,8 @@ def profile(
 @takes(SWEEP_FLAGS | flags_of(Limits), sweeps=True)
 def sweep(
     model: Model,
+    quantised: QuantisedModels = None,
+    *,
     values: dict[str, Any],
     output: Output = None,
     details: Details = False,
@@ -67,7 +73,20 @@ def sweep(
     limits = Limits(**{name: values.pop(name, None) for name in flags_of(Limits)})
     if values.get("compile_only") and limits != NO_LIMITS:
         raise OptionError("--max-latency and --max-error need runs that are timed and verified. Drop --compile-only.")
-    _run([Request(model, values).sweep], output, as_json, detail_of(details, everything), limits)
+    if quantised:
+        _check_forms(model, quantised)
+    _run([Request(model, values, quantised or ()).sweep], output, as_json, detail_of(details, everything), limits)
+
+
+def _check_forms(model: str, quantised: Sequence[str]) -> None:
+    """Raises Error before any compile if a file cannot be opened, or the model is no float model."""
+    from passlens.frontend.float_model import origin_of
+    from passlens.frontend.model_file import open_model
+
+    if not TorchSource.of(model) and (origin := origin_of(open_model(model))):
+        raise OptionError(f"{model} is quantised. Give its float model, {origin.float_name}, first.")
+    for path in quantised:
+        open_model(path)
 
 
 def _run(

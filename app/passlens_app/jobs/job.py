@@ -138,7 +138,11 @@ class Job(Declared):
         kind = kinds.InputFile if self.remote else kinds.Location
         paths = {name: value for name, value in self.values().items() if isinstance(JOB_FLAGS[name].kind, kind)}
         paths |= self.torch.option_values()  # the export is made here
-        absolute = {name: Path(path).absolute() for name, path in paths.items() if path and not path.startswith("~")}
+        absolute = {
+            name: str(Path(path).absolute()) for name, path in paths.items() if path and not path.startswith("~")
+        }
+        if original := TorchSource.of(self.checks.float_model):
+            absolute["float_model"] = str(original)
         model = str(Path(self.model).absolute()) if os.access(self.model, os.F_OK) else self.model
         return dataclasses.replace(self.with_values(absolute), model=str(TorchSource.of(model) or model))
 

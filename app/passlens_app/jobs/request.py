@@ -72,8 +72,12 @@ SWEEP_FLAGS = {name: flag for name, flag in JOB_FLAGS.items() if name != "mode"}
 class Request:
     """A validated request for one compile or a sweep. An invalid value raises Error."""
 
-    def __init__(self, model: str, values: Mapping[str, Any]) -> None:
-        """Takes option values keyed by the names in JOB_FLAGS and SWEEP_FLAGS. Swept values are `Several`."""
+    def __init__(self, model: str, values: Mapping[str, Any], quantised: Sequence[str] = ()) -> None:
+        """Takes option values keyed by the names in JOB_FLAGS and SWEEP_FLAGS. Swept values are `Several`.
+
+        A sweep also runs each of the `quantised` forms of the model.
+        """
+        self._quantised = quantised
         self._varied = {name: value for name, value in values.items() if isinstance(value, Several)}
         self._sweep = Sweep(**{name: value for name, value in values.items() if name in flags_of(Sweep)})
         fixed = {name: value for name, value in values.items() if name not in self._varied}
@@ -115,11 +119,15 @@ class Request:
         """
         efforts = self._sweep.efforts(self._job.options.tuning_budget)
         axes = [several.values for several in self._varied.values()]
-        if (count := math.prod(map(len, axes)) * len(efforts) * self._sweep.repeats) > MOST_RUNS:
+        against = self._job.with_values({"float_model": self._job.model, "save_onnx": None})
+        forms = [self._job, *(dataclasses.replace(against, model=path) for path in self._quantised)]
+        if (count := math.prod(map(len, axes)) * len(efforts) * len(forms) * self._sweep.repeats) > MOST_RUNS:
             raise OptionError(f"This sweep has {count:,} runs, and the limit is {MOST_RUNS:,}. Give fewer values.")
         jobs = []
-        for repeat, point in itertools.product(range(self._sweep.repeats), itertools.product(*axes)):
-            job = self._job.with_values(dict(zip(self._varied, point, strict=True)))
+        for repeat, form, point in itertools.product(range(self._sweep.repeats), forms, itertools.product(*axes)):
+            job = form.with_values(dict(zip(self._varied, point, strict=True)))
+            if job.compiler == choice.TORCH and form is not self._job:
+                continue  # it takes no ONNX file
             if choice.family(job.compiler) != self._path_owner:
                 job = dataclasses.replace(job, compiler_path=None)
             # Only Passlens's own tuner keeps to a budget.

@@ -69,7 +69,9 @@ class WorkerRun:
                     stderr=log,
                     bufsize=0,
                     pass_fds=[writing],
-                    env=child_environment({"TMPDIR": folder, **store.shared_with_child(self._job.model)}),
+                    env=child_environment(
+                        {"TMPDIR": folder, **store.shared_with_child(self._job.checks.float_model or self._job.model)}
+                    ),
                     start_new_session=True,
                 )
             cleanup.callback(self._reap, process)

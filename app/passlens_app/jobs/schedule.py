@@ -6,6 +6,7 @@ import collections
 import statistics
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from passlens.compilers.choice import TORCH
 from passlens.profile.record import Run, RunState
@@ -23,6 +24,7 @@ class Schedule:
         self.total = len(jobs)
         self.waiting = collections.deque(jobs)
         self._varied = [name for name in _NAMING if any(job.values()[name] != jobs[0].values()[name] for job in jobs)]
+        self._has_several_models = len({job.model for job in jobs}) > 1
         self._started = 0.0
         self._seconds: dict[object, list[float]] = {}  # the durations of finished jobs, by mode and budget
 
@@ -39,7 +41,8 @@ class Schedule:
         """Returns the job's mode, followed by its values of the swept options."""
         values = job.values()
         places = (" ".join(JOB_FLAGS[name].words(values[name])[1::2]) or str(values[name]) for name in self._varied)
-        return " · ".join([job.new_run().label, *places])
+        model = [Path(job.model).name] if self._has_several_models else []
+        return " · ".join([job.new_run().label, *model, *places])
 
     def heading(self, job: Job) -> str:
         """Returns the running job's name and number, with the time left."""

@@ -34,6 +34,9 @@ def with_any_export(job: Job, send: Send) -> tuple[Job, Send]:
 
 def with_export(job: Job, send: Send) -> tuple[Job, Send]:
     """Returns the job on the model's export, and a `send` that reports the run as one of the PyTorch model."""
+    if original := TorchSource.of(job.checks.float_model):
+        path = store.exported(original, job.torch, lambda activity: send(Progress(activity))).path
+        job = job.with_values({"float_model": path})
     if (source := TorchSource.of(job.model)) is None:
         return job, send
     exported = store.exported(source, job.torch, lambda activity: send(Progress(activity)))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from passlens.profile.analysis.deployment import Deployment, Offer
+from passlens.profile.analysis.deployment import Deployment, Offer, quantised_from
 from passlens.profile.analysis.prompt import first_token_us
 from passlens.profile.record import Run
 from passlens.profile.text import deployment_advice, facts, units
@@ -28,6 +28,7 @@ from passlens_app.presentation.tables import Column, Row
 
 _TITLE = "Throughput against latency"
 _PRECISIONS = {"native": colours.BLUE, "tf32": colours.SKY, "fp16": colours.GREEN, "bf16": colours.PINK}
+_QUANTISED = Swatch("quantised", colours.ORANGE, SwatchShape.DOT)
 _RULED_OUT = Swatch("ruled out", colours.GREY, SwatchShape.DOT)
 _MOST_LABELS = 8
 
@@ -77,10 +78,10 @@ DEPLOY_COLUMNS = (
     Column("Memory", lambda item: item.run.device_bytes, 8, units.size, on_screen=False),
     Column(
         "Error",
-        _measured(lambda offer: offer.point.error),
+        _measured(lambda offer: offer.error),
         7,
         lambda error: f"{error:.2g}",
-        meaning="Relative L2 error against the reference.",
+        meaning="Relative L2 error against the reference, which for a quantised model is its float model.",
     ),
     Column("Compile", _measured(lambda offer: offer.compile_s), 7, units.seconds),
     Column("Assessment", lambda item: item.standing, colour=_standing_colour, csv_title="Standing"),
@@ -128,6 +129,7 @@ def deployment_figure(choosing: Deployment) -> Figure:
     if limit := choosing.limits.max_latency:
         swatch = Swatch(f"latency limit, {units.seconds(limit)}", colours.RED, SwatchShape.DASHES)
         lines.append(Line(swatch, [(limit * per_second, y) for y in (0.9 * min(throughputs), 1.1 * max(throughputs))]))
+    against = " against the float model" if any(map(quantised_from, choosing.runs)) else ""
     return ScatterPlot(
         _TITLE,
         fitting_axis("latency", unit, latencies),
@@ -135,8 +137,8 @@ def deployment_figure(choosing: Deployment) -> Figure:
         dots,
         lines,
         labelled=_MOST_LABELS if len(dots) > _MOST_LABELS else None,
-        caption="Labels give each run's relative L2 error and compile time. Error bars show the noise in its latency. "
-        "The large dot is the best run.",
+        caption=f"Labels give each run's relative L2 error{against} and compile time. "
+        "Error bars show the noise in its latency. The large dot is the best run.",
     )
 
 
@@ -145,9 +147,11 @@ def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
     assert item.offer
     point, precision = item.offer.point, item.run.precision or "unknown"
     swatch = Swatch(precision, _PRECISIONS.get(precision, colours.ORANGE), SwatchShape.DOT)
+    if quantised_from(item.run):
+        swatch = _QUANTISED
     if item.offer.exclusion or point.latency_us > choosing.limits.latency_us:
         swatch = _RULED_OUT
-    error = None if point.error is None else f"error {point.error:.1e}"
+    error = None if item.offer.error is None else f"error {item.offer.error:.1e}"
     compile_time = None if item.offer.compile_s is None else f"compile {units.seconds(point.compile_s)}"
     label = " · ".join(filter(None, [item.name, error, compile_time]))
     tip = lines_of(*(f"{column.title}: {text}" for column in deploy_columns(choosing) if (text := column.text(item))))

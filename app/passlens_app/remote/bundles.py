@@ -33,7 +33,7 @@ def stays_inside(name: str) -> bool:
 def collect(job: Job) -> dict[str, list[FileEntry]]:
     bundles = {}
     for role, path in job.input_files().items():
-        names = [path.name, *(_weight_files(path) if role == "model" else ())]
+        names = [path.name, *(_weight_files(path) if role in ("model", "float_model") else ())]
         if role == "source" and (source := TorchSource.of(job.source)):
             names = [file.name for file in source.files()]
         bundles[role] = [_entry(path.parent, name) for name in dict.fromkeys(names)]

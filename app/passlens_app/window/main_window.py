@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,7 @@ from passlens_app.window.files import Files
 from passlens_app.window.inputs_dialog import InputsDialog
 from passlens_app.window.options_dialog import OptionsDialog
 from passlens_app.window.program_export import Exporting
+from passlens_app.window.quantise_dialog import QuantiseDialog
 from passlens_app.window.queries import Query
 from passlens_app.window.report_menu import ReportMenu, ReportWriter
 from passlens_app.window.settings import Settings
@@ -66,6 +67,7 @@ class MainWindow(QMainWindow):
         self.sidebar, self.details = Sidebar(self.document), Details(self.document)
         self.options = OptionsDialog(self.settings, self)
         self.inputs = InputsDialog(self.document, lambda: self.request().sweep[0], self)
+        self.quantise = QuantiseDialog(self.document, self.settings, self)
         self.reports = ReportMenu(writer, self.document, self.tabs, self)
         self._add_actions()
         self.welcome = Welcome(self.settings, self.open_action, self.hub_action)
@@ -84,12 +86,12 @@ class MainWindow(QMainWindow):
         """All views by title. Views that have not been shown yet are created now."""
         return {title: self.tabs.view(title) for title in self.tabs.load()}
 
-    def request(self) -> Request:
+    def request(self, quantised: Sequence[str] = ()) -> Request:
         """Returns the request that the controls describe. Raises Error if a value is invalid."""
         model = self.document.model
         options = self.options.values() | self.inputs.values()
         values = self.bar.choices() | self.sidebar.dimensions(required="inputs_file" not in options) | options
-        return Request((model and model.path) or "MODEL", values)
+        return Request((model and model.path) or "MODEL", values, quantised)
 
     def copy_command(self) -> None:
         try:
@@ -157,6 +159,7 @@ class MainWindow(QMainWindow):
         if event.isAccepted():
             self.files.stop_reading()
             self.exporting.cancel()
+            self.quantise.reject()
             self.options.close()
             self._diagnosis.drop()
             self.inputs.close()
@@ -214,7 +217,7 @@ class MainWindow(QMainWindow):
             "&File",
             [self.open_action, self.hub_action, self.add_action, recent, samples],
             [self.save_action, self.save_as_action],
-            [self.exporting.run_action, self.exporting.sizes_action],
+            [self.quantise.action, self.exporting.run_action, self.exporting.sizes_action],
             [new("&Close", "Ctrl+W", self.files.close), new("&Quit", "Ctrl+Q", self.close)],
         )
         menus.add_menu(
@@ -285,6 +288,7 @@ class MainWindow(QMainWindow):
         self.document.copy_wanted.connect(self._copy)
         self.document.inputs_wanted.connect(self.show_inputs)
         self.document.said.connect(self.status.say)
+        self.quantise.sweep_wanted.connect(lambda files: self._start(sweep=True, quantised=files))
         self.trying.failed.connect(self.show_error)
         self.welcome.chosen.connect(self.files.open)
         self.reports.done.connect(self.status.say)
@@ -312,7 +316,7 @@ class MainWindow(QMainWindow):
     def _update_actions(self) -> None:
         document, busy = self.document, self.compiling.busy or self.exporting.busy
         self.exporting.update_actions(idle=not busy)
-        for action in (self.compile_action, self.sweep_action):
+        for action in (self.compile_action, self.sweep_action, self.quantise.action):
             action.setEnabled(document.compilable and not busy)
         self.sidebar.absent.setVisible(not document.compilable)
         self.cancel_action.setEnabled(busy or self.files.is_inspecting)
@@ -379,15 +383,16 @@ class MainWindow(QMainWindow):
         QApplication.clipboard().setText(command)
         self.status.say("Copied the command.")
 
-    def _start(self, sweep: bool, changes: Mapping[str, Any] | None = None) -> None:
+    def _start(self, sweep: bool, changes: Mapping[str, Any] | None = None, quantised: Sequence[str] = ()) -> None:
         try:
-            request = self.request()
+            request = self.request(quantised)
             jobs = request.sweep if sweep else [request.job.with_values(changes or {})]
         except Error as error:
             self.sidebar.focus_empty_field()
             self.show_error(str(error))
             return
-        if not self.document.consent.ask(jobs[0].model):  # a profile may name a .pt2 that was never opened
+        # A profile may name a .pt2 that was never opened.
+        if not all(map(self.document.consent.ask, (jobs[0].model, jobs[0].checks.float_model))):
             return
         self.tabs.view(self.tabs.title).setFocus()  # a size's field would catch the keys that are meant for a chart
         self.compiling.start(jobs)

@@ -56,4 +56,4 @@ class Trying(QObject):
         question = "The profile's run was made with:", *sorted(unknown), "Use the same for the new run?"
         if unknown - self._allowed and confirm(self._window, *question):
             self._allowed |= unknown
-        return unknown <= self._allowed and self._document.consent.ask(job.model)
+        return unknown <= self._allowed and all(map(self._document.consent.ask, (job.model, job.checks.float_model)))

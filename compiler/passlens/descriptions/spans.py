@@ -64,6 +64,7 @@ MEASURE_SPANS = {
     "compare": "Compares the outputs with the reference.",
     "other_sizes": "Verifies and times several sizes in the ranges.",
     "measure_layer_errors": "Replays the kernels, and compares each result with the reference.",
+    "compare_with_float": "Compares a quantised model's outputs with its float model's.",
     "time_onnx_runtime": "Times ONNX Runtime on the CPU, for comparison.",
     "trace_replay": "Takes the device's timestamps of each launch in a graph replay.",
     "read_counters": "Reads hardware counters with Nsight Compute.",

@@ -26,6 +26,7 @@ class Group(StrEnum):
     CHECKS = "Verifying and timing"
     SWEEP = "Sweep"
     DEPLOY = "What to deploy"
+    QUANTISING = "Quantising"
     PASSES = "Passes"
     EXPERIMENTS = "Experiments"
 

@@ -11,6 +11,7 @@ import onnx
 from passlens.errors import ModelError
 from passlens.frontend import functions
 from passlens.frontend.external_data import external_bytes
+from passlens.frontend.float_model import origin_of
 from passlens.frontend.model_file import STANDARD_DOMAINS, ModelFile
 from passlens.frontend.operators import OPERATORS, UNSUPPORTED_REASONS
 from passlens.profile import codec
@@ -33,6 +34,7 @@ def describe(model: ModelFile) -> ModelInfo:
         outputs=[tensor_info(value) for value in graph.output],
         operators=dict(collections.Counter(map(operator_name, graph.node)).most_common()),
         unsupported=_unsupported(model),
+        quantised=origin_of(model),
     )
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import wait
 from passlens.frontend.model_file import ModelSource
 from passlens.inputs.summary import summarise_inputs, without_file_data
 from passlens.ir.types import Array
+from passlens.measure.against_float import record_float_error
 from passlens.measure.checks import Checks
 from passlens.measure.cpu_load import LoadWatch
 from passlens.measure.cpu_speed_probe import CpuSpeedProbe
@@ -77,6 +78,7 @@ def assess(
                 verification, _at_other_sizes(example, runnable, options, checks, given, recorder, timed)
             )
     recorder.emit(RunUpdated(verification=verification))
+    record_float_error(model, checks.float_model, example.inputs, outputs, recorder)
     if timed and checks.time_reference and verification.reference == ONNX_RUNTIME:
         _time_reference(example, options, recorder)
     return example.inputs

@@ -62,6 +62,15 @@ class Checks(Declared):
         metavar="X",
         help="The limit on each output's relative L2 error (default: the precision's).",
     )
+    float_model: str | None = option(
+        "--float-model",
+        kinds.InputFile(),
+        title="Float model",
+        group=Group.CHECKS,
+        metavar="MODEL",
+        help="The model that this one was quantised from, for Deploy's error (default: the one that its file names).",
+        of_one_model=True,
+    )
     compile_only: bool = option(
         "--compile-only",
         kinds.Switch(),
@@ -96,5 +105,5 @@ class Checks(Declared):
 
 
 # The flags of the commands that always verify.
-_OF_A_PROFILE = ("compile_only", "counters", "layer_errors")
+_OF_A_PROFILE = ("compile_only", "counters", "layer_errors", "float_model")
 VERIFYING_FLAGS = {name: flag for name, flag in flags_of(Checks).items() if name not in _OF_A_PROFILE}

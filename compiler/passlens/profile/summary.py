@@ -58,7 +58,7 @@ def _deployment(choosing: deployment.Deployment, runs: list[Run]) -> dict[str, A
             "runs": sorted(places[id(run)] for run in offer.point.runs),
             **_fields(offer, "batch throughput compile_s"),
             "latency_ms": offer.point.latency_us / 1000,
-            **_fields(offer.point, "error"),
+            **_fields(offer, "error"),
             "standing": deployment_advice.standing(choosing, offer),
         }
         for offer in choosing.offers

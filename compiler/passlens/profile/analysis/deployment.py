@@ -16,6 +16,7 @@ from passlens.profile.analysis.noise import drift_us, latency_allowance, own_lat
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.analysis.tradeoff import Point
 from passlens.profile.record import Origin, Run, Verdict
+from passlens.profile.record.setting import Quantised
 
 
 @dataclass(frozen=True)
@@ -86,16 +87,34 @@ def _item_shapes(run: Run) -> dict[str, list[int]]:
     return {name: [size for axis, size in enumerate(sizes) if (name, axis) not in batched] for name, sizes in shapes}
 
 
+def quantised_from(run: Run) -> Quantised | None:
+    return run.model.quantised if run.model else None
+
+
+def _float_name(run: Run) -> str | None:
+    return origin.float_name if (origin := quantised_from(run)) else run.model_name
+
+
+def _error_of(point: Point) -> float | None:
+    """Returns the largest error of the point's runs. A quantised model's is that against its float model."""
+    if not (origins := list(filter(None, map(quantised_from, point.runs)))):
+        return point.error
+    return max((origin.error for origin in origins if origin.error is not None), default=None)
+
+
 def same_work_per_item(runs: Sequence[Run]) -> list[list[Run]]:
-    """Groups the runs that do the same work per item, at any batch size. A failed run joins its model's group."""
+    """Groups the runs that do the same work per item, at any batch size and in any quantised form.
+
+    A failed run joins its model's group.
+    """
     groups: dict[object, list[Run]] = {}
     for run in runs:
         if run.latency_us:
-            groups.setdefault(dataclasses.replace(run.workload, shapes=_item_shapes(run), batch=None).key, []).append(
-                run
-            )
+            sha256 = origin.float_sha256 if (origin := quantised_from(run)) else run.workload.sha256
+            work = dataclasses.replace(run.workload, sha256=sha256, shapes=_item_shapes(run), batch=None)
+            groups.setdefault(work.key, []).append(run)
     for run in (run for run in runs if not run.latency_us and run.origin is Origin.LIVE):
-        same_model = [group for group in groups.values() if run.model_name in (group[0].model_name, None)]
+        same_model = [group for group in groups.values() if _float_name(run) in (_float_name(group[0]), None)]
         alike = [group for group in same_model if _item_shapes(group[0]) == _item_shapes(run)]
         if fitting := alike or same_model:
             fitting[0].append(run)
@@ -125,6 +144,10 @@ class Offer:
     def compile_s(self) -> float | None:
         """The compile time, or None for a log that gives only a latency."""
         return None if self.point.run.compile_s is None else self.point.compile_s
+
+    @property
+    def error(self) -> float | None:
+        return _error_of(self.point)
 
     @property
     def batch(self) -> int:
@@ -198,7 +221,7 @@ class Deployment:
 
         def excess(offer: Offer) -> float:
             point, most_error = offer.point, self.limits.max_error
-            error = (point.error or 0.0) / max(most_error, sys.float_info.epsilon) if most_error is not None else 0.0
+            error = (offer.error or 0.0) / max(most_error, sys.float_info.epsilon) if most_error is not None else 0.0
             return max(point.latency_us / self.limits.latency_us, 1.0) * max(error, 1.0)
 
         verified = (offer for offer in self.offers if offer.exclusion in (None, Exclusion.ERROR_TOO_LARGE))
@@ -206,8 +229,8 @@ class Deployment:
 
     @property
     def has_choices(self) -> bool:
-        """Whether the runs differ in batch size or precision, or the user has set a limit."""
-        settings = {(batch_size(run), run.precision) for run in self.runs}
+        """Whether the runs differ in batch size, precision or quantised form, or the user has set a limit."""
+        settings = {(batch_size(run), run.precision, quantised_from(run) and run.workload.sha256) for run in self.runs}
         return len(settings) > 1 or self.limits != NO_LIMITS
 
 
@@ -241,6 +264,6 @@ def _exclusion(point: Point, limits: Limits) -> Exclusion | None:
         return Exclusion.UNVERIFIED
     if limits.max_error is None:
         return None
-    if point.error is None:
+    if (error := _error_of(point)) is None:
         return Exclusion.ERROR_UNKNOWN
-    return Exclusion.ERROR_TOO_LARGE if point.error > limits.max_error else None
+    return Exclusion.ERROR_TOO_LARGE if error > limits.max_error else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from passlens.profile.record.figures import Amount, Count
+from passlens.profile.record.figures import Amount, Count, Ratio
 
 
 class Origin(StrEnum):
@@ -86,6 +86,16 @@ class Export:
 
 
 @dataclass
+class Quantised:
+    """The float model that a model was quantised from."""
+
+    form: str | None  # int8, fp8 or int4; None for a file that another tool wrote
+    float_name: str
+    float_sha256: str
+    error: Ratio | None = None  # the run's outputs against the float model's: the worst output's relative L2 error
+
+
+@dataclass
 class ModelInfo:
     """A model's identity, inputs, outputs and operators."""
 
@@ -101,6 +111,7 @@ class ModelInfo:
     unsupported: dict[str, list[str]] = field(default_factory=dict)  # node names by operator
     at_fault: dict[str, str] = field(default_factory=dict)  # why the model cannot run, by node
     export: Export | None = None  # for a PyTorch model, whose name and path are then those of its source
+    quantised: Quantised | None = None
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.profile.analysis.deployment import Deployment, Exclusion, Limits, Offer
+from passlens.profile.analysis.deployment import Deployment, Exclusion, Limits, Offer, quantised_from
 from passlens.profile.analysis.prompt import first_token_us
 from passlens.profile.record import Run, RunState
 from passlens.profile.text import facts, tradeoff_advice, units
@@ -14,7 +14,7 @@ def standing(choice: Deployment, offer: Offer) -> str:
         case Exclusion.UNVERIFIED:
             return facts.verdict(offer.point.worst_verified)
         case Exclusion.ERROR_UNKNOWN:
-            return "its error is unknown"
+            return "its error is unknown" + ("; give --float-model" if quantised_from(offer.point.run) else "")
         case Exclusion.ERROR_TOO_LARGE:
             return "over the error limit"
     if offer is choice.best:
@@ -83,7 +83,8 @@ def _figures(offer: Offer) -> str:
     text = f"{units.significant(offer.throughput)} {facts.item_noun(run)} a second at {latency}"
     if first_us := first_token_us(run):
         text += f" a step and {units.microseconds(first_us)} to the first token"
-    return text if offer.point.error is None else f"{text}, with an error of {offer.point.error:.2g}"
+    against = " against the float model" if quantised_from(run) else ""
+    return text if offer.error is None else f"{text}, with an error of {offer.error:.2g}{against}"
 
 
 def _within(limits: Limits) -> str:

@@ -1,0 +1,1 @@
+"""Writes a quantised copy of a float ONNX model. `quantise.py` has the steps in order."""

@@ -1,0 +1,77 @@
+"""Finds the matmuls and convolutions that can be quantised: those that Passlens's 8-bit or 4-bit kernels take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from passlens.frontend.describe import operator_name
+from passlens.ir.integer_matmul import MAX_TERMS
+from passlens.ir.types import Array
+from passlens.quantising.float_graph import FloatGraph
+from passlens.quantising.options import Form
+from passlens.verify.reference.model_copy import attributes_of
+
+_FLOATS = {onnx.TensorProto.FLOAT: np.float32, onnx.TensorProto.FLOAT16: np.float16}
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A matmul or convolution of an activation with constant weights."""
+
+    name: str  # of its node
+    activation: str
+    weights_name: str
+    weights: Array
+    is_convolution: bool
+    output_axis: int  # the axis of the weights along which the output's channels lie
+
+    @property
+    def matrix(self) -> Array:
+        """A matmul's weights as [K, N]."""
+        return self.weights if self.output_axis else self.weights.T
+
+    @property
+    def weights_key(self) -> tuple[str, int]:
+        """A value that is equal for layers that can share their quantised weights."""
+        return self.weights_name, self.output_axis
+
+
+def find_layers(graph: FloatGraph, form: Form) -> list[Layer]:
+    """Returns the layers of the main graph that the form covers, in order."""
+    layers = []
+    for node in graph.nodes:
+        kind = operator_name(node)
+        if kind not in ("MatMul", "Gemm", "Conv") or _constant(graph, node.input[0]) is not None:
+            continue
+        weights, given = _constant(graph, node.input[1]), attributes_of(node)
+        if weights is None or weights.dtype not in _FLOATS.values() or not weights.size:
+            continue
+        axis = 0 if kind == "Conv" or given.get("transB") else 1
+        if kind == "Conv":
+            is_depthwise = given.get("group", 1) > 1 and weights.shape[1] == 1
+            is_suited = form is not Form.INT4 and not is_depthwise
+        else:
+            is_suited = weights.ndim == 2 and not given.get("transA")
+        if is_suited and (form is not Form.INT8 or weights.size // weights.shape[axis] <= MAX_TERMS):
+            layers.append(Layer(node.name, node.input[0], node.input[1], weights, kind == "Conv", axis))
+    return layers
+
+
+def _constant(graph: FloatGraph, name: str) -> Array | None:
+    """Returns a tensor's value if it is stored, also behind the nodes that exporters leave between it and its use."""
+    if (node := graph.producers.get(name)) is None:
+        return graph.stored(name)
+    kind = operator_name(node)
+    if kind not in ("Constant", "Identity", "Transpose", "Cast"):
+        return None
+    given = attributes_of(node)
+    if kind == "Constant":
+        return graph.model.array(given["value"]) if "value" in given else None
+    if (value := _constant(graph, node.input[0])) is None or kind == "Identity":
+        return value
+    if kind == "Transpose":
+        return value.transpose(given.get("perm"))
+    return value.astype(_FLOATS[given["to"]]) if given["to"] in _FLOATS else None
