@@ -27,6 +27,7 @@ from passlens.passes.rewrite import either_order
 
 # Each part must start on a boundary at which its readers can still load vectors.
 _COLUMN_MULTIPLE = 8
+_ACTIVATION_OPS = 16
 
 
 class _Projection(Struct, frozen=True):
@@ -71,11 +72,24 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
             if x is node and (value := ops.value_of(other)) is not None and compact(value).shape[0] == 1:
                 result, bias = user, value[0]
     last, user = past_rearrangements(graph, result)
-    if user and isinstance(user.op, ops.Elementwise):
+    if (user and isinstance(user.op, ops.Elementwise)) or _has_activation(graph, last):
         return None
     if last in graph.results and not _is_worth_a_copy(graph.users[last]):
         return None
     return _Projection(node, result, bias)
+
+
+def _has_activation(graph: Graph, result: Node) -> bool:
+    """Returns whether the result's readers are pointwise ops that end in one tensor, as a spelt-out GELU's do."""
+    waiting = set(graph.users[result])
+    for _ in range(_ACTIVATION_OPS):
+        if not waiting or not all(isinstance(node.op, ops.Elementwise) for node in waiting):
+            break
+        if len(waiting) == 1:
+            return True
+        first = min(waiting, key=graph.positions.__getitem__)
+        waiting = (waiting - {first}).union(graph.users[first])
+    return False
 
 
 def _is_worth_a_copy(readers: list[Node]) -> bool:
