@@ -34,6 +34,7 @@ class _Sums(Struct, frozen=True):
     total: Node
     squares: Node | None  # the sum of squares about the mean, if there is one
     in_epilogue: bool
+    is_channels_last: bool
 
 
 def split_reduce(graph: Graph, context: Context) -> Graph:
@@ -57,7 +58,7 @@ def split_reduce(graph: Graph, context: Context) -> Graph:
             x = source
             for view in reversed(_chain(sums.total)[:-1]):
                 x = Node(view.op, [x], view.origin)
-            _split(sums, x, new)
+            _split(sums, _by_pixels(x, source) if _reads_groups_of_channels(sums, source) else x, new)
     return new.graph().without_dead_nodes()
 
 
@@ -76,12 +77,15 @@ def _long_sums(graph: Graph, node: Node, enough_rows: int) -> _Sums | None:
     rows, terms = node.type.size, node.inputs[0].type.size // node.type.size
     if terms < MIN_TERMS_OF_IMAGE or rows >= _MAX_ROWS or _follows_a_reduction(node):
         return None
-    producer = _matmul_before(_chain(node)[-1])
+    source = _chain(node)[-1]
+    nearest = _matmul_before(source)
+    producer = nearest and _epilogue_owner(graph, source)
     if terms < MIN_TERMS and not (producer and isinstance(producer.op, ops.Conv)):
         return None
     if producer is None and rows >= enough_rows:
         return None
-    return _Sums(node, _centred_squares(graph, node, terms), producer is not None)
+    follows_convolution = nearest is not None and isinstance(nearest.op, ops.Conv)
+    return _Sums(node, _centred_squares(graph, node, terms), producer is not None, follows_convolution)
 
 
 def _upstream(node: Node, through: tuple[type, ...]) -> list[Node]:
@@ -96,6 +100,25 @@ def _upstream(node: Node, through: tuple[type, ...]) -> list[Node]:
 def _matmul_before(node: Node) -> Node | None:
     sources = _upstream(node, (ops.Elementwise, views.Rearrangement))
     return next((source for source in sources if isinstance(source.op, ops.Contraction)), None)
+
+
+def _epilogue_owner(graph: Graph, source: Node) -> Node | None:
+    """Returns a matmul whose epilogue can compute the source. An epilogue ends where an earlier reduction reads it."""
+
+    def is_reduced_earlier(node: Node) -> bool:
+        return any(
+            isinstance(user.op, ops.Reduce) or (isinstance(user.op, views.Rearrangement) and is_reduced_earlier(user))
+            for user in graph.users[node]
+            if graph.positions[user] < graph.positions[source]
+        )
+
+    layer = [source]
+    for _ in range(_MAX_EPILOGUE_DEPTH):
+        if matmul := next((node for node in layer if isinstance(node.op, ops.Contraction)), None):
+            return matmul
+        passed = (node for node in layer if isinstance(node.op, ops.Elementwise | views.Rearrangement))
+        layer = list({x: None for node in passed for x in node.inputs if not is_reduced_earlier(x)})
+    return None
 
 
 def _follows_a_reduction(node: Node) -> bool:
@@ -140,6 +163,28 @@ def _split(sums: _Sums, x: Node, new: Rebuilder) -> None:
         results[sums.squares] = build.apply(Fn.RELU, about_mean)
     for old, result in results.items():
         new.replace(old, build.cast(result, DType.F32), origin)
+
+
+def _reads_groups_of_channels(sums: _Sums, image: Node) -> bool:
+    """Returns whether a kernel of its own sums groups of a channels-last image's channels, as for a group norm."""
+    assert isinstance(sums.total.op, ops.Reduce)
+    x, *views_before = _chain(sums.total)
+    is_grouped = x.rank == 3 and sums.total.op.axes == (2,) and image.rank > 3 and x.shape[0] == image.shape[0]
+    only_reshapes = all(isinstance(view.op, views.Reshape) for view in (x, *views_before)[:-1])
+    return (
+        sums.is_channels_last
+        and not sums.in_epilogue
+        and is_grouped
+        and only_reshapes
+        and not image.shape[1] % x.shape[1]
+    )
+
+
+def _by_pixels(groups: Node, image: Node) -> Node:
+    """Returns each group's terms pixel by pixel, which is their order in memory."""
+    channels = image.shape[1] // groups.shape[1]
+    apart = build.reshape(image, (*groups.shape[:2], channels, groups.shape[2] // channels))
+    return build.reshape(build.transpose(apart, (0, 1, 3, 2)), groups.shape)
 
 
 def _in_blocks(x: Node, axes: tuple[int, ...], terms: int) -> Node:
