@@ -175,6 +175,7 @@ class _Search:
                 continue
             variant = Variant(name, is_added=name in pipeline.EXTRA)
             try:
+                self._tune(best, other, variant.label)
                 self._best = self._best or self._load(best, "as it is")
                 if self._compare(variant, self._best, self._load(other, variant.label)):
                     best = other
@@ -204,7 +205,6 @@ class _Search:
             device = services.open_device()
             assert device
             loader = cleanup.enter_context(contextlib.closing(Loader(device)))
-            self._tune(fused)
             executables = {node: self._executables[each.id] for each in fused.problems for node in each.nodes}
             linked = Linker(fused.graph, self._target.arch).link(executables)
             loader.upload(linked.weights, services.threads)
@@ -213,15 +213,19 @@ class _Search:
             cleanup.pop_all()
         return loaded
 
-    def _tune(self, fused: _Fused) -> None:
-        """Tunes, in balanced mode, the problems that no earlier variant had."""
+    def _tune(self, best: _Fused, fused: _Fused, label: str) -> None:
+        """Tunes the new problems of both graphs in balanced mode. Together, they wait only once for a slow build."""
         services, options = self._services, dataclasses.replace(fused.options, mode=Mode.BALANCED)
-        problems = [problem for problem in fused.problems if problem.id not in self._executables]
+        by_id = {problem.id: problem for problem in (*best.problems, *fused.problems)}
+        problems = [problem for problem in by_id.values() if problem.id not in self._executables]
         recorder, build_limit = self._recorder.aside(), BuildLimit(fused.problems, self._target.arch, options)
         context = TuningContext(
             self._target, options, services.caches, recorder, weight_bytes(fused.graph), build_limit
         )
-        with contextlib.closing(Tuner(problems, context, services.builders, services.bench)) as tuner:
+        with (
+            self._recorder.span(f"the kernels {label}", Stage.BENCHMARK),
+            contextlib.closing(Tuner(problems, context, services.builders, services.bench)) as tuner,
+        ):
             tuner.build(False, services.while_waiting)
             tuner.benchmark()
         winners = tuner.select(None)
