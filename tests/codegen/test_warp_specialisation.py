@@ -1,5 +1,6 @@
-"""Matmuls with warp specialisation. The interpreter runs no Gluon, so without a GPU they are only built."""
+"""Warp-specialised kernels. The interpreter runs no Gluon, so without a GPU they are only built."""
 
+import numpy as np
 import pytest
 
 import passlens
@@ -34,3 +35,74 @@ def test_consumer_warp_groups_give_the_right_result():
 def test_other_gpus_are_told_why_not(target):
     with pytest.raises(passlens.Error, match="warp specialisation needs an sm_90 GPU"):
         passlens.compile(Case(feed_forward).prepared[0], target, "eager", "fp16", pins={"matmul": CONFIG})
+
+
+def attention(queries, keys, head, heads=3, added=lambda m: [], transposed_keys=False):
+    def build(m):
+        def given(*shape):
+            return m.input(value=m.normal(2, heads, *shape, dtype=np.float16))
+
+        q, v = given(queries, head), given(keys, head)
+        k = given(head, keys) if transposed_keys else m.Transpose(given(keys, head), perm=[0, 1, 3, 2])
+        scores = m.Mul(m.MatMul(q, k), np.float16(head**-0.5))
+        for term in added(m):
+            scores = m.Add(scores, term)
+        return m.MatMul(m.Softmax(scores), v)
+
+    return Case(build)
+
+
+def causal(queries, keys, lowest=-np.inf):
+    return lambda m: [np.triu(np.full((queries, keys), lowest, np.float16), keys - queries + 1)]
+
+
+def bias_and_padding(m):
+    padding = np.where(np.arange(328) < np.reshape([100, 300], (2, 1, 1, 1)), 0, -np.inf).astype(np.float16)
+    return [m.input(value=m.normal(1, 3, 200, 328, dtype=np.float16)), m.input(value=padding)]
+
+
+ATTENTIONS = {
+    "more tiles than multiprocessors": attention(300, 300, 128, heads=50),
+    "one tile of keys": attention(130, 72, 64, heads=70),
+    "transposed keys": attention(128, 264, 32, transposed_keys=True),
+    "bias and padding": attention(200, 328, 80, added=bias_and_padding),
+    "causal": attention(600, 600, 128, heads=30, added=causal(600, 600)),
+    "causal after a past": attention(200, 456, 64, added=causal(200, 456)),
+}
+
+
+def attention_pin(keys=128):
+    return {"attention": f"v1:queries=128,keys={keys},warps=4,stages=2,tma=1,teams=2"}
+
+
+@pytest.mark.parametrize("name", ["bias and padding", "causal after a past"])
+def test_an_attention_builds_within_its_registers_and_the_shared_memory_that_was_planned(name):
+    profile = passlens.compile(ATTENTIONS[name].prepared[0], "cuda:sm_90", "eager", pins=attention_pin()).profile
+    (winner,) = (problem.winner for problem in profile.runs[0].problems)
+    planned = {"bias and padding": 229_888, "causal after a past": 82_432}[name]
+    assert (winner.block, winner.spill_bytes) == (384, 0)
+    assert planned - 512 <= winner.shared_bytes <= planned
+
+
+@pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_an_attentions_consumers_give_the_right_result_on_cuda(name):
+    check(ATTENTIONS[name], "cuda", pins=attention_pin())
+
+
+@pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
+@pytest.mark.parametrize(
+    ("case", "keys"), [(attention(300, 300, 256), 64), (attention(600, 600, 64, added=causal(600, 600)), 256)]
+)
+def test_other_tiles_of_keys_give_the_right_result_on_cuda(case, keys):
+    check(case, "cuda", pins=attention_pin(keys))
+
+
+@pytest.mark.parametrize(
+    ("case", "target"),
+    [(attention(200, 300, 64, added=causal(200, 300)), "cuda:sm_90"), (ATTENTIONS["transposed keys"], "hip:gfx942")],
+    ids=["a diagonal that crosses two tiles", "another GPU"],
+)
+def test_an_attention_that_does_not_suit_is_told_why_not(case, target):
+    with pytest.raises(passlens.Error, match="warp specialisation needs an sm_90 GPU"):
+        passlens.compile(case.prepared[0], target, "eager", pins=attention_pin())

@@ -39,6 +39,7 @@ GPU_ATTENTION = {
     "stages": "Software pipeline depth: key tiles in flight.",
     "tma": "TMA loads keys and values (1), and also stores results (2).",
     "split": "Split-KV: the most blocks that share the keys.",
+    "teams": GPU_MATMUL["teams"],
     **GPU_SHARED,
     **GPU_AMD,
 }

@@ -12,7 +12,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import Code
 from passlens.codegen.reduce_common import reduced_values, split_stores
-from passlens.codegen.triton import matmul, warp_specialised
+from passlens.codegen.triton import matmul, specialised_attention, warp_specialised
 from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.dies import group_blocks_by_die
 from passlens.codegen.triton.epilogue import load_early, load_starts
@@ -39,6 +39,8 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     """Generates the Triton source of a kernel with this config."""
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.teams:
         return warp_specialised.generate(kernel, kernel.core, config, arch)
+    if isinstance(kernel.core, Attention) and isinstance(config, AttentionConfig) and config.teams:
+        return specialised_attention.generate(kernel, kernel.core, config, arch)
     out = TritonEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -24,10 +24,12 @@ from passlens.kernels.spaces.gpu.dependent_launch import Release, with_pdl
 from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig, why_not_for_nvidia
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid, why_tma_malformed
+from passlens.kernels.specialised_attention import TEAM_QUERIES, SpecialisedAttention, specialised_attention
 from passlens.kernels.tma_views import operand_view
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
+_KEYS_TO_SPECIALISE, _NEVER_FIRST = 192, 1e12
 _BIAS_PENALTY = 1.5  # on an H100, a bias needs TMA, and tiles and stages so small that many blocks share a unit
 
 
@@ -35,6 +37,9 @@ class AttentionConfig(MatrixConfig, frozen=True):
     """An attention in which a block takes `queries` rows through all keys, `keys` at a time.
 
     With `split`, up to that many blocks share the keys (split-KV), and a second launch combines their results.
+
+    `teams` selects warp specialisation. One producer warp of a persistent block only loads, and that many consumer warp
+    groups of `warps` warps share the queries.
     """
 
     meanings = GPU_ATTENTION
@@ -45,11 +50,23 @@ class AttentionConfig(MatrixConfig, frozen=True):
     stages: int
     tma: int = Tma.NONE
     split: int = 1
+    teams: int = 0
+
+    @property
+    def all_warps(self) -> int:
+        """The warps that share a block's queries."""
+        return self.warps * max(self.teams, 1)
 
     def why_malformed(self) -> str | None:
+        if self.teams and (self != _specialised(self.keys, self.stages) or self.keys > 256 or self.stages < 2):
+            return "teams must be 2, with queries=128, warps=4, tma=1, at most 256 keys, 2 stages or more, and no more"
         tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys")
         counts = self._not_a_power_of_two(1, "warps", "split")
         return super().why_malformed() or tiles or counts or why_tma_malformed(self.tma) or self.why_pdl_malformed()
+
+
+def _specialised(keys: int, stages: int) -> AttentionConfig:
+    return AttentionConfig(2 * TEAM_QUERIES, keys, 4, stages, Tma.OPERANDS, teams=2)
 
 
 def head_tile(extent: int) -> int:
@@ -69,6 +86,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             yield AttentionConfig(queries, keys, warps, stages)
             if self._keys_are_a_view and queries >= 64 and keys <= 128:
                 yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.OPERANDS, Tma.ALL))
+        if self.core.query.extent > TEAM_QUERIES and self.core.key.extent >= _KEYS_TO_SPECIALISE:
+            specialised = (_specialised(keys, stages) for keys, stages in ((128, 2), (128, 3), (256, 2), (64, 2)))
+            yield from filter(self._for_teams, specialised)
         if self._further_bias_bytes and self.may_not_fit(AttentionConfig(16, 32, 4, 2)):
             # No pipeline has room for so many biases, and a tile of 256 keys would have too much code.
             yield AttentionConfig(16, 32, 4, 1)
@@ -99,6 +119,23 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def runners_up(self) -> int:
         return 3 if self._has_few_blocks else 0
 
+    def other_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
+        """Adds warp specialisation where it repays its slow build: for wide heads, or few blocks with many keys.
+
+        Otherwise several blocks on a multiprocessor already hide each other's waits.
+        """
+        core = self.core
+        blocks = core.batch.extent * ceil_div(core.query.extent, 2 * TEAM_QUERIES)
+        is_wide = core.depth.extent > 64 and core.key.extent >= 512 and blocks >= self.arch.units // 2
+        is_alone = self.arch.units // 2 <= blocks <= self.arch.units and core.key.extent >= 1024
+        usable = (config for config in ranked if config.teams and not self.skip_reason(config))
+        return list(itertools.islice(usable, is_wide or is_alone))
+
+    def _for_teams(self, config: AttentionConfig) -> SpecialisedAttention | None:
+        if not self.arch.has_warp_specialisation:
+            return None
+        return specialised_attention(self.kernel, self.core, config.queries, config.keys)
+
     def kv_splits(self, config: AttentionConfig) -> int:
         return ceil_div(ceil_div(self.core.key.extent, config.keys), self._steps(config))
 
@@ -121,6 +158,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return is_large and bool(bias_views(self.kernel, self.core, self.core.score))
 
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
+        if config.teams and not self._for_teams(config):
+            reason = "warp specialisation needs an sm_90 GPU, half-precision operands that TMA can copy, and no keys "
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason + "to skip but those under a plain causal mask")
         if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
         return why_tma_invalid(config.tma, self.arch) or why_not_for_nvidia(config, self.arch)
@@ -130,9 +170,13 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return "small" if self.core.batch.extent * self.core.query.extent < 64 * self.arch.units else "large"
 
     def pdl_configs(self, config: AttentionConfig) -> list[AttentionConfig]:
-        return [] if config.split > 1 else with_pdl(config, [Release.BEFORE_STORING, Release.AT_THE_START])
+        return (
+            [] if config.split > 1 or config.teams else with_pdl(config, [Release.BEFORE_STORING, Release.AT_THE_START])
+        )
 
     def estimate(self, config: AttentionConfig) -> float:
+        if config.teams:  # it builds too slowly for eager mode, so it has to win by measurement
+            return _NEVER_FIRST + abs(math.log2(config.keys / 128)) + config.stages / 4
         return self._over_lengths([self.core.query, self.core.key], functools.partial(self._estimate_for, config))
 
     def _estimate_for(self, config: AttentionConfig, share: float) -> float:
@@ -161,7 +205,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     def effect(self, config: AttentionConfig) -> object:
         config = replace(config, split=self.kv_splits(config))
-        if self.core.key.extent >= 2 * config.keys:
+        if config.teams or self.core.key.extent >= 2 * config.keys:
             return config
         return replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
 
@@ -172,7 +216,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         }
         # A last, shorter tile of keys has code of its own, as have the tiles on the edge of a causal mask.
         unrolled = {core.key: 2 if core.key.extent > config.keys else 1}
-        return self._code.with_tiling(Tiling(config.warps * self.arch.lanes, tile, unrolled))
+        return self._code.with_tiling(Tiling(config.all_warps * self.arch.lanes, tile, unrolled))
 
     def may_not_fit(self, config: AttentionConfig) -> bool:
         if self.shared_bytes(config).likely > self.arch.shared_bytes:
@@ -188,6 +232,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def shared_bytes(self, config: AttentionConfig) -> SharedBytes:
         core, (k, v) = self.core, self._operand_loads
         depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
+        if config.teams and (found := self._for_teams(config)):
+            exact = found.shared_bytes(config.queries, config.keys, config.stages, depth, width)
+            return SharedBytes(exact, exact)
         keys = min(config.keys, head_tile(core.key.extent))
         stages = config.stages if core.key.extent // keys // self.kv_splits(config) > 1 else 1
         asynchronous = shared_memory.is_asynchronous(self.arch, config.queries, config.warps)
@@ -215,7 +262,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             return why_pruned
         core = self.core
         depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
-        per_thread = config.queries * (config.keys + width) // (config.warps * self.arch.lanes)
+        per_thread = config.queries * (config.keys + width) // (config.all_warps * self.arch.lanes)
         if why_pruned := self.shared_bytes(config).why_pruned(self.arch):
             return why_pruned
         if per_thread > (limit := 96 if core.operands is Operands.F32 else 192):

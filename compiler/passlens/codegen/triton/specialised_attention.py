@@ -1,0 +1,235 @@
+"""The warp-specialised attention schedule for Hopper, after FlashAttention-3.
+
+A persistent block has one producer warp, which has TMA fill rings of shared-memory slots with keys, values and biases.
+Each consumer warp group, called `team` in the source, takes 64 queries through those keys. It computes one tile's
+softmax while the tensor cores multiply the previous tile's weights.
+
+The keys go from the last tile to the first, so that only a block's first step needs a mask for the edge.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from passlens.architecture import Architecture
+from passlens.codegen.artifacts import Source
+from passlens.codegen.triton import gluon, tma
+from passlens.codegen.triton.attention import exponent_scale, normalise, softmax_step
+from passlens.codegen.triton.epilogue import load_early
+from passlens.codegen.triton.gluon import GluonEmitter
+from passlens.codegen.triton.language import TileRange, converted
+from passlens.ir.index import ZERO, Index, Var, unflatten
+from passlens.kernels.config import ceil_div
+from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.spaces.gpu import AttentionConfig, head_tile
+from passlens.kernels.specialised_attention import TEAM_QUERIES, specialised_attention
+from passlens.kernels.tma_views import StridedArray
+from passlens.runtime.binary import TensorMap
+
+_CONSUMER_REGISTERS = 240
+_BARRIERS = "q_filled, q_emptied, k_filled, k_emptied, v_filled, v_emptied"
+
+
+class _SpecialisedAttention:
+    """Writes the three functions of the kernel: the producer, the consumer and the entry point."""
+
+    def __init__(self, kernel: Kernel, core: Attention, config: AttentionConfig, arch: Architecture) -> None:
+        self.queries = config.queries
+        found = specialised_attention(kernel, core, self.queries, config.keys)
+        assert found
+        self.found, self.core, self.config, self.arch = found, core, config, arch
+        self.blocks, self.key_tiles = ceil_div(core.query.extent, self.queries), ceil_div(core.key.extent, config.keys)
+        self.tiles = core.batch.extent * self.blocks
+        self.grid = min(self.tiles, arch.units)
+        self.maps: dict[str, TensorMap] = {}
+        self.biases = {f"bias{number}": number for number in found.biases}
+        self.slots = {"q": config.teams, "k": config.stages, "v": config.stages}
+        self.slots |= dict.fromkeys(self.biases, config.stages * config.teams)
+
+    def _start(self) -> GluonEmitter:
+        out = GluonEmitter(self.found.kernel, self.arch)
+        out.maps = self.maps
+        out.line("count = 0  # the steps so far")
+        return out
+
+    @contextmanager
+    def _each_tile(self, out: GluonEmitter) -> Iterator[Index]:
+        """Opens the loop over this block's tiles of queries, and yields the tile's number within its head.
+
+        In the source, `last` is its last tile of keys. The rounds go back and forth over the blocks, which evens out a
+        causal mask's work when the longest tiles come first.
+        """
+        core, causal, (whole, rest) = self.core, self.found.causal, divmod(self.tiles, self.grid)
+        forwards, backwards = "gl.program_id(0)", f"{self.grid - 1} - gl.program_id(0)"
+        rounds = f"{whole} + ({backwards if whole % 2 else forwards} < {rest}).to(gl.int32)" if rest else str(whole)
+        with out.block([f"for round in range({rounds}):"], "round", "tile", "last"):
+            out.line(f"tile = round * {self.grid} + gl.where(round % 2 == 0, {forwards}, {backwards})")
+            tile = Index.of(Var("tile", self.tiles))
+            if causal:
+                from_the_end, batch = unflatten(tile, (self.blocks, core.batch.extent))
+                block = from_the_end * -1 + (self.blocks - 1)
+                diagonal = f"({out.index(block * self.queries + causal.lead)}) // {self.config.keys}"
+                out.line(f"last = gl.minimum({diagonal}, {self.key_tiles - 1})")
+            else:
+                batch, block = unflatten(tile, (core.batch.extent, self.blocks))
+                out.line(f"last = {self.key_tiles - 1}")
+            out.bind(core.batch, batch)
+            yield block
+
+    def producer(self) -> list[str]:
+        """Returns the producer's body, which waits for empty slots and starts the TMA loads that fill them."""
+        out, core, config, found = self._start(), self.core, self.config, self.found
+        out.tile(core.depth, head_tile(core.depth.extent), 1, ZERO)
+        out.tile(core.width, head_tile(core.width.extent), 1, ZERO)
+
+        def copy(name: str, view: StridedArray, tile: tuple[Var, Var], slot: str, barrier: str) -> None:
+            tiles, position, _ = tma.describe(out, name, view, tile)
+            out.line(f"tma.async_copy_global_to_shared({tiles}, {position}, {barrier}, {name}_slots.index({slot}))")
+
+        def await_slot(ring: str, slot: str, lap: str, counts: dict[str, int]) -> str:
+            size = " + ".join(f"{count} * {name}_tiles.block_type.nbytes" for name, count in counts.items())
+            out.line(
+                f"mbarrier.wait({ring}_emptied.index({slot}), ({lap} + 1) % 2)",
+                f"mbarrier.expect({ring}_filled.index({slot}), {size})",
+            )
+            return f"{ring}_filled.index({slot})"
+
+        with self._each_tile(out) as block:
+            barrier, ranges = await_slot("q", "0", "round", {"q": config.teams}), []
+            for team in range(config.teams):
+                out.tile(core.query, TEAM_QUERIES, 0, block * config.teams + team, f"query{team}")
+                ranges.append(out.tile_ranges[core.query])
+                copy("q", found.q, (core.query, core.depth), str(team), barrier)
+            with out.block(["for step in range(last + 1):"], "step", "number"):
+                out.line("number = last - step", f"slot = count % {config.stages}", f"lap = count // {config.stages}")
+                out.tile(core.key, config.keys, 1, Index.of(Var("number", self.key_tiles)))
+                barrier = await_slot("k", "slot", "lap", {"k": 1} | dict.fromkeys(self.biases, config.teams))
+                copy("k", found.k, (core.depth, core.key), "slot", barrier)
+                for team, queries in enumerate(ranges):
+                    out.resume(core.query, queries)
+                    for name, number in self.biases.items():
+                        slot = f"slot * {config.teams} + {team}"
+                        copy(name, found.biases[number], (core.query, core.key), slot, barrier)
+                copy("v", found.v, (core.key, core.width), "slot", await_slot("v", "slot", "lap", {"v": 1}))
+                out.line("count += 1")
+        return out.body()
+
+    def consumer(self) -> list[str]:
+        """Returns a consumer's body, which runs the online softmax over each tile's keys, and then its epilogue."""
+        out, core, config, causal = self._start(), self.core, self.config, self.found.causal
+        width = head_tile(core.width.extent)
+        out.line(
+            f"of_scores: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, {config.keys}, 16])",
+            f"of_result: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, {width}, 16])",
+            "of_weights: gl.constexpr = gl.DotOperandLayout(0, of_result, 2)",
+            f"unused = gl.zeros(({TEAM_QUERIES}, {config.keys}), gl.float32, of_scores)",
+        )
+        out.declare("team")
+        inner_score = causal.unmasked_score if causal else core.score
+        with self._each_tile(out) as block:
+            queries = block * config.teams + Index.of(Var("team", config.teams))
+            _enter(out, core.query, "query", queries, TEAM_QUERIES, 0, "of_scores")
+            out.line(
+                f'top = gl.full(({TEAM_QUERIES},), float("-inf"), gl.float32, gl.SliceLayout(1, of_scores))',
+                f"total = gl.zeros(({TEAM_QUERIES}, 1), gl.float32, of_scores)",
+                f"result = gl.zeros(({TEAM_QUERIES}, {width}), gl.float32, of_result)",
+                "mbarrier.wait(q_filled.index(0), round % 2)",
+            )
+            last = Index.of(Var("last", self.key_tiles)) if causal else Index.of(self.key_tiles - 1)
+            self._step(out, last, core.score, is_first=True)
+            scales = [exponent_scale(out, core, score) or 1 for score in (core.score, inner_score)]
+            if scales[0] != scales[1]:
+                out.line(f"top = top * {scales[0] / scales[1]}")
+            with out.block(["for step in range(last):"], "step", "number"):
+                out.line("number = last - 1 - step")
+                self._step(out, Index.of(Var("number", max(self.key_tiles - 1, 1))), inner_score, is_first=False)
+            out.line("mbarrier.arrive(q_emptied.index(0))")
+            self._issue_values(out)
+            self._await_values(out)
+            out.line("total = gl.convert_layout(total, of_result)")
+            normalise(out, core)
+            _enter(out, core.query, "row", queries, TEAM_QUERIES, 0, "of_result")
+            _enter(out, core.width, "width", ZERO, width, 1, "of_result")
+            out.give(core.result, "result", "row", "width")
+            out.store_all(out.kernel.stores)
+        return out.body()
+
+    def _step(self, out: GluonEmitter, number: Index, score: int, is_first: bool) -> None:
+        """Writes the softmax of one tile of keys. Meanwhile the previous tile's weights multiply its values."""
+        core, config, found = self.core, self.config, self.found
+        name, stages = "last_key" if is_first else "key", config.stages
+        _enter(out, core.key, name, number, config.keys, 1, "of_scores")
+        load_early(out, [score], but=found.biases)
+        q, k = self._matrix("q", "team", found.q, core.depth), self._matrix("k", "slot", found.k, core.key)
+        logits = out.fresh("logits")
+        out.line(f"slot = count % {stages}", f"mbarrier.wait(k_filled.index(slot), count // {stages} % 2)")
+        out.line(f"{logits} = hopper.warpgroup_mma({q}, {k}, unused, use_acc=False, is_async=True)")
+        if not is_first:
+            self._issue_values(out)
+        for bias, value in self.biases.items():
+            tile = self._matrix(bias, f"slot * {config.teams} + team", found.biases[value], core.key)
+            dtype, loaded = found.kernel.buffers[found.biases[value].buffer].dtype, out.fresh(bias)
+            out.line(f"{loaded} = {converted(f'{tile}.load(of_scores)', dtype, dtype.stored.compute)}")
+            out.give(value, loaded, "query", name)
+        out.line(
+            f"{logits} = hopper.warpgroup_mma_wait({0 if is_first else 1}, [{logits}])",
+            "gl.thread_barrier()",
+            "mbarrier.arrive(k_emptied.index(slot))",
+        )
+        out.give(core.logit, logits, "query", name)
+        rounded = softmax_step(out, core, score, logits, name, "")
+        if not is_first:
+            self._await_values(out)
+            out.line("result = result * gl.convert_layout(rescale, of_result)")
+        out.line(f"operand = gl.convert_layout({rounded}, of_weights)", "top = new_top", "count += 1")
+
+    def _issue_values(self, out: GluonEmitter) -> None:
+        stages = self.config.stages
+        v = self._matrix("v", "previous", self.found.v, self.core.width)
+        out.line(
+            f"previous = (count - 1) % {stages}",
+            f"mbarrier.wait(v_filled.index(previous), (count - 1) // {stages} % 2)",
+            f"running = hopper.warpgroup_mma(operand, {v}, result, is_async=True)",
+        )
+
+    def _await_values(self, out: GluonEmitter) -> None:
+        out.line(
+            "result, operand = hopper.warpgroup_mma_wait(0, [running, operand])",
+            "gl.thread_barrier()",
+            "mbarrier.arrive(v_emptied.index(previous))",
+        )
+
+    def _matrix(self, name: str, slot: str, view: StridedArray, columns: Var) -> str:
+        """Returns a slot as a matrix whose columns run along this variable."""
+        matrix = gluon.as_matrix(f"{name}_slots.index({slot})", self.maps[f"{name}_tiles"])
+        return matrix if view.axes[-1] == columns else f"{matrix}.permute((1, 0))"
+
+    def start(self, for_consumers: str, for_producer: str) -> list[str]:
+        """Returns the entry point's body, which allocates the slots and barriers and gives the warps their roles."""
+        config, lines = self.config, []
+        for name, count in self.slots.items():
+            lines.append(f"{name}_slots = {gluon.slots(f'{name}_tiles', self.maps[f'{name}_tiles'], count)}")
+        for ring, count in (("q", 1), ("k", config.stages), ("v", config.stages)):
+            lines += gluon.barriers(f"{ring}_filled", count) + gluon.barriers(f"{ring}_emptied", count, config.teams)
+        consumers = [f"(attend, ({team}, {for_consumers}))" for team in range(config.teams)]
+        return lines + gluon.assign_roles(consumers, f"(load_tiles, ({for_producer}))", 4, _CONSUMER_REGISTERS)
+
+
+def _enter(out: GluonEmitter, variable: Var, name: str, number: Index, size: int, axis: int, layout: str) -> None:
+    """Runs a variable along one axis of tile `number`, in an accumulator's layout."""
+    numbers = f"gl.arange(0, {size}, gl.SliceLayout({1 - axis}, {layout})){('[:, None]', '[None, :]')[axis]}"
+    out.enter_range(variable, TileRange(name, number * size, size), axis, numbers)
+
+
+def generate(kernel: Kernel, core: Attention, config: AttentionConfig, arch: Architecture) -> Source:
+    schedule = _SpecialisedAttention(kernel, core, config, arch)
+    producer, consumer = schedule.producer(), schedule.consumer()
+    buffers, maps = ", ".join(buffer.name for buffer in kernel.buffers), ", ".join(schedule.maps)
+    rings = ", ".join([*(f"{name}_slots" for name in schedule.slots), _BARRIERS])
+    functions = {
+        f"load_tiles({maps}, {rings})": producer,
+        f"attend(team, {buffers}, {rings})": consumer,
+        f"{kernel.name}({buffers}, {maps})": schedule.start(f"{buffers}, {rings}", f"{maps}, {rings}"),
+    }
+    return gluon.source(kernel, functions, schedule.grid, config.warps, schedule.maps)

@@ -1,0 +1,66 @@
+"""Decides whether an attention suits the warp-specialised schedule, and finds what its producer warp loads."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from passlens.ir.index import Index, Lookup, Var
+from passlens.kernels.attention_masks import with_window_mask_for_tiles
+from passlens.kernels.bias_loads import bias_views, gathers
+from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.tma_views import StridedArray, operand_view
+
+TEAM_QUERIES = 64  # the rows of one wgmma instruction
+_BARRIER_BYTES = 512
+
+
+class Causal(Struct, frozen=True):
+    """A causal mask under which each block has one tile of keys on the diagonal, and all before it are unmasked."""
+
+    lead: int  # the last key that a query sees lies this far beyond it
+    unmasked_score: int
+
+
+class SpecialisedAttention(Struct, frozen=True):
+    """An attention whose operands and biases TMA can load."""
+
+    kernel: Kernel  # with the values of `causal`
+    q: StridedArray
+    k: StridedArray
+    v: StridedArray
+    biases: dict[int, StridedArray]  # by value number
+    causal: Causal | None
+
+    def shared_bytes(self, queries: int, keys: int, stages: int, depth: int, width: int) -> int:
+        """Returns the size of a block's queries and of its rings, for heads that are padded to this depth and width."""
+        size = self.kernel.buffers[self.q.buffer].dtype.size
+        bias = sum(self.kernel.buffers[view.buffer].dtype.size for view in self.biases.values())
+        return queries * depth * size + stages * keys * ((depth + width) * size + queries * bias) + _BARRIER_BYTES
+
+
+def specialised_attention(kernel: Kernel, core: Attention, queries: int, keys: int) -> SpecialisedAttention | None:
+    """Returns the attention as the schedule needs it for blocks of this many queries and keys, or None if it cannot."""
+    if core.reads_every_key or kernel.limits or not core.operands.dtype.is_half or gathers(kernel, core, core.score):
+        return None
+
+    def view(number: int, *tile: Var) -> StridedArray | None:
+        return operand_view(kernel, number, core.operands, core.batch, (tile[0], tile[1]))
+
+    q, k, v = (
+        view(core.q, core.query, core.depth),
+        view(core.k, core.depth, core.key),
+        view(core.v, core.key, core.width),
+    )
+    if not (q and k and v):
+        return None
+    biases = bias_views(kernel, core, core.score)
+    axes = (axis for each in (q, k, v, *biases.values()) for axis in each.axes)
+    if any(isinstance(atom, Lookup) for axis in axes for atom in Index.of(axis).atoms()):
+        return None
+    kernel, window = with_window_mask_for_tiles(kernel, core, keys)
+    if window is None:
+        return SpecialisedAttention(kernel, q, k, v, biases, None)
+    is_causal = window.bound is None and window.high >= 0 and core.query.extent - 1 + window.low <= 0
+    if not is_causal or keys % queries or window.high % queries:
+        return None
+    return SpecialisedAttention(kernel, q, k, v, biases, Causal(window.high, window.unmasked_score))
