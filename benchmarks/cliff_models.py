@@ -22,6 +22,7 @@ CLIPS, FRAMES, CHANNELS, BINS, COLUMNS = 8, 250, 256, 10, 1024
 ROWS, DEPTH = CLIPS * FRAMES, CHANNELS * BINS
 # The attention of a T5 encoder.
 LAYERS, BATCH, HEADS, TOKENS, HEAD = 4, 8, 8, 512, 64
+SHORT, LONG = (BATCH, HEADS, TOKENS, HEAD), (1, 24, 4608, 128)  # the long one is FLUX's
 EXPERTS, CHOSEN, WIDTH, INNER = 16, 2, 2048, 1024
 BLOCK = 128  # quantised weights that share a scale
 
@@ -52,13 +53,13 @@ MATMULS = {
 }
 
 
-def attention_with(terms: Callable[[Model], Callable[[str], list[str]]]) -> Build:
+def attention_with(terms: Callable[[Model], Callable[[str], list[str]]], shape: tuple[int, ...] = SHORT) -> Build:
     """Returns a builder of several attentions in a row. `terms(m)(q)` lists what each adds to its logits."""
 
     def build(m: Model) -> str:
-        (q, k, v), added = (given(m, BATCH, HEADS, TOKENS, HEAD) for _ in "qkv"), terms(m)
+        (q, k, v), added = (given(m, *shape) for _ in "qkv"), terms(m)
         for _ in range(LAYERS):
-            scores = m.Mul(m.MatMul(q, m.Transpose(k, perm=[0, 1, 3, 2])), np.float16(HEAD**-0.5))
+            scores = m.Mul(m.MatMul(q, m.Transpose(k, perm=[0, 1, 3, 2])), np.float16(shape[-1] ** -0.5))
             for term in added(q):
                 scores = m.Add(scores, term)
             q = m.MatMul(m.Softmax(scores), v)
@@ -98,6 +99,7 @@ ATTENTIONS = {
     "bias": attention_with(shared(bias)),
     "bias and padding mask": attention_with(shared(lambda m: m.Add(bias(m), padding(m)))),
     "gathered bias": attention_with(gathered_bias),
+    "long, with heads of 128": attention_with(lambda m: lambda q: [], LONG),
 }
 
 

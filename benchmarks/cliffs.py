@@ -58,9 +58,10 @@ def cudnn_us(name: str) -> float:
         return torch.randn(shape, dtype=torch.float16, device="cuda")
 
     batch, heads, tokens = models.BATCH, models.HEADS, models.TOKENS
-    q, k, v = (random(batch, heads, tokens, models.HEAD) for _ in "qkv")
+    is_long = name.startswith("long")
+    q, k, v = (random(*(models.LONG if is_long else models.SHORT)) for _ in "qkv")
     shapes = {"padding mask": (batch, 1, 1, tokens), "bias": (1, heads, tokens, tokens)}
-    added = None if name == "plain" else random(*shapes.get(name, (batch, heads, tokens, tokens)))
+    added = None if name == "plain" or is_long else random(*shapes.get(name, (batch, heads, tokens, tokens)))
 
     def layers() -> None:
         x = q
