@@ -1,19 +1,24 @@
 """`--counters`: Nsight Compute's output, its refusals, and a whole run against the stand-ins."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from passlens.errors import CountersError
 from passlens.measure import ncu
+from passlens.measure.counters import with_counters
 from passlens.profile import file
 from passlens.profile.analysis.traced_replay import traced_replay
 from passlens.profile.record import MEASURE_LANE, RunState
 from passlens.profile.record.inference import TIMESTAMPS
+from tests.support import layered
 from tests.support.harness import NO_GPU
 from tests.support.sshd import script
 from tests.support.stand_ins.harness import RUN_STAND_IN_NCU, scenario_environment
 
+# What Nsight Compute 2025.3.1 wrote on an H100: for the fitted cases of benchmarks/causes.py, and beside another ncu.
+LOGS = Path(__file__).with_name("ncu")
 REFUSED = "ERR_NVGPUCTRPERM - The user does not have permission to access NVIDIA GPU Performance Counters"
 
 
@@ -22,11 +27,13 @@ def profiled(cuda_driver_folder, passlens_command, small_model, tmp_path):
     """Profiles a model with --counters on the stand-in GPU, whose kernels compute nothing."""
     script(tool := tmp_path / "ncu", RUN_STAND_IN_NCU)
 
-    def profile(**variables):
+    def profile(*more, **variables):
         own = {"LD_LIBRARY_PATH": cuda_driver_folder, "PASSLENS_NCU": tool} | variables
         environment = scenario_environment(cuda_driver_folder, tmp_path, **own)
         flags = "--target", "cuda", "--mode", "eager", "--dim-param", "rows=5", "--cache", environment["KERNELS"]
-        done = passlens_command("profile", small_model, *flags, "--counters", "-o", tmp_path / "p", env=environment)
+        done = passlens_command(
+            "profile", small_model, *flags, *more, "--counters", "-o", tmp_path / "p", env=environment
+        )
         (run,) = file.load(next(tmp_path.glob("p*"))).runs
         assert run.state is RunState.FINISHED, done.stderr
         return run
@@ -34,8 +41,33 @@ def profiled(cuda_driver_folder, passlens_command, small_model, tmp_path):
     return profile
 
 
+def test_real_output_is_read():
+    counted = ncu.read(printed := (LOGS / "h100.log").read_text())
+    assert len(counted) == 13 and ncu.failure(printed) is None
+    assert all(f'"{metric}"' in printed for metric in ncu.metrics(90))
+    name, spilling = counted[0]
+    assert (name, spilling.duration_us, spilling.dram_bytes) == ("gemm_kernel", 193.92, 368_130_560)
+    assert spilling.spill_bytes == 32 * (16_875_520 + 17_256_448)
+    assert (spilling.l2_hit_rate, spilling.tensor_use, spilling.achieved_occupancy) == (0.9576, 0.0465, 0.112)
+    assert list(spilling.stalls) == ["lg_throttle", "long_scoreboard", "gmma"]
+
+
+def test_a_metric_that_was_not_collected_is_absent():
+    _, counters = ncu.read((LOGS / "h100.log").read_text().replace('"368130560"', '"n/a"'))[0]
+    assert counters.dram_bytes is None and counters.l2_bytes == 1_486_485_184
+
+
+def test_counters_that_another_program_holds_get_the_remedy():
+    assert "Stop other profilers" in ncu.failure((LOGS / "counters-in-use.log").read_text())
+
+
+def test_counters_of_other_launches_are_refused():
+    with pytest.raises(CountersError, match="counted 13 launches, which are not the model's 7"):
+        with_counters(layered.run(), (LOGS / "h100.log").read_text())
+
+
 def test_counters_are_read_after_the_timing(profiled):
-    run = profiled()
+    run = profiled("--layer-errors")  # which need the program that the counters close
     assert [launch.counters.dram_bytes for launch in run.launches] == [1 << 20] * 2
     steps = {span.name: span for span in run.spans if span.lane == MEASURE_LANE}
     assert max(span.end for name, span in steps.items() if name.startswith("time_")) <= steps["trace_replay"].start

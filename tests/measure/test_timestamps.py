@@ -81,11 +81,11 @@ def test_the_timeline_shows_gaps_and_overlapped_launches():
     assert tracks[0] == ("level 1", [(0, 80), (80, 160), (160, 200)])
     assert tracks[-4:] == [
         ("kernels", [(0, 40), (42, 50), (125, 130), (130, 160), (161, 200)]),
-        ("overlapped", [(45, 80)]),
-        ("overlapped", [(48, 120)]),
+        ("kernels 2", [(45, 80)]),
+        ("kernels 3", [(48, 120)]),
         ("gaps", [(40, 42), (120, 125), (160, 161)]),
     ]
-    assert figure.title == "Inference timeline, measured: 8.00 µs of gaps, 2 overlapped launches"
+    assert figure.title == "Inference timeline, measured: 8.00 µs of gaps, 37.0 µs of overlap in 2 launches"
 
 
 def test_the_exported_trace_has_the_timestamps():

@@ -56,6 +56,9 @@ def bound_of(problem, counters=None, **fields):
         ),
         (kernel("k", 100, 0, 4, "pointwise"), None, "Probably bound by memory, at 4%", "only moves data"),
         (kernel("k", 100, 0, 4, "reduce", grid=100, occupancy=ONE_WARP), None, "Probably bound by latency", "1 of 64"),
+        (kernel("k", 100, gflop=1), dataclasses.replace(STALLED, l1_use=0.4), "Bound by latency", "no unit over 40%"),
+        (kernel("k", 100, gflop=4), Counters(100, tensor_use=0.4), "Probably bound by arithmetic", "cores 40% busy"),
+        (kernel("k", 100, megabytes=90), Counters(100, dram_use=0.8, l2_use=0.9), "Bound by memory", "DRAM 80% busy"),
         (kernel("k", 100, gflop=1), STALLED, "Bound by latency, at 10%", "wait for global loads 70% of the time"),
         (kernel("k", 100, gflop=1), Counters(100, l2_bytes=10**8, l2_use=0.9), "Bound by memory", "L2 cache 90% busy"),
         (

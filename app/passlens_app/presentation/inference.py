@@ -67,8 +67,11 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
 
 
 def _gaps_and_overlaps(traced: TracedReplay) -> str:
-    overlapped = units.counted(traced.overlapped, "overlapped launch", "overlapped launches")
-    return f"{units.microseconds(traced.gaps_us)} of gaps, {overlapped}" if traced.gaps else f"no gaps, {overlapped}"
+    gaps = f"{units.microseconds(traced.gaps_us)} of gaps" if traced.gaps else "no gaps"
+    if not traced.overlapped:
+        return f"{gaps}, no overlap"
+    launches = units.counted(traced.overlapped, "launch", "launches")
+    return f"{gaps}, {units.microseconds(traced.overlap_us)} of overlap in {launches}"
 
 
 def _traced_caption(run: Run, traced: TracedReplay) -> str:
@@ -84,7 +87,7 @@ def _traced_tracks(launches: Sequence[Block], traced: TracedReplay) -> list[Trac
     rows: dict[int, list[Block]] = collections.defaultdict(list)
     for block, (start, end), lane in zip(launches, traced.launches, traced.lanes, strict=True):
         rows[lane].append(block._replace(start=start / 1e6, end=end / 1e6))
-    tracks = [Track("overlapped" if lane else "kernels", blocks, "kernels") for lane, blocks in rows.items()]
+    tracks = [Track(f"kernels {lane + 1}" if lane else "kernels", blocks, "kernels") for lane, blocks in rows.items()]
     gaps = [Block(None, "gap", start / 1e6, end / 1e6, _GAP, "No kernel is running.") for start, end in traced.gaps]
     return [*tracks, Track("gaps", gaps, "gaps", thin=True)] if gaps else tracks
 

@@ -73,12 +73,12 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
                 recorder.warn(f"{NO_LAYER_ERRORS} For those, profile the decoder at one size, without --kv-cache.")
         else:
             inputs = assess(model, program, options, checks, given, recorder, target.timed)
-            if recorder.run.on_nvidia:
-                _look_inside(program, inputs, checks, recorder)
             if checks.layer_errors:
                 from passlens.measure.layer_errors import record_layer_errors
 
                 record_layer_errors(model, program, options, inputs, recorder)
+            if recorder.run.on_nvidia:
+                _look_inside(program, inputs, checks, recorder)  # last, since it may close the program
         if checks.time_reference:
             from passlens.measure.ceilings import record_ceilings
 

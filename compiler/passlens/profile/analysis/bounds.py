@@ -24,7 +24,8 @@ _USUAL_LAUNCH_US = 1.2  # on a GPU whose shortest launch was not measured
 _SHORT_ON_A_CPU_US = 2.0  # waking the threads takes about this long
 _MANY_SPILL_BYTES, _MANY_LOOP_SPILLS, _MUCH_SPILL_TRAFFIC = 256, 0.05, 0.5
 _FEW_WARPS = 0.2  # of a multiprocessor's; with so few, nothing hides the latency of a load
-_RELOADING = 1.2  # tiles that load this many times the memory's bandwidth are bound by the cache's
+_MOSTLY = 0.5  # of a warp's time
+_RELOADING = 2.0  # tiles that load this many times the memory's bandwidth are bound by the cache's
 _COSTLY_OPS = frozenset({"exp", "log", "erf", "tanh", "sigmoid", "sin", "cos", "pow"})
 _COSTLY_OP_INSTRUCTIONS = 20
 _GPU_INSTRUCTIONS_PER_BYTE, _CPU_INSTRUCTIONS_PER_BYTE = 6.0, 1.5  # from here on, arithmetic takes longer than loads
@@ -120,9 +121,23 @@ class KernelBound:
 
     @cached_property
     def busiest(self) -> tuple[str, float] | None:
-        """The GPU's busiest unit by the counters, as a field of `Counters`, and its use."""
-        uses = [(name, use) for name in UNITS if (use := getattr(self.counters, name, None)) is not None]
-        return max(uses, key=lambda pair: pair[1], default=None)
+        """The GPU's busiest unit by the counters, as a field of `Counters`, and its use.
+
+        All that a busy DRAM delivers passes through the L2 cache, so that does not count as the busier.
+        """
+        uses = {name: use for name in UNITS if (use := getattr(self.counters, name, None)) is not None}
+        if uses.get("dram_use", 0.0) >= _NEAR:
+            uses.pop("l2_use", None)
+        return max(uses.items(), key=lambda pair: pair[1], default=None)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether a measurement shows the cause, which is otherwise only the likeliest."""
+        if self.sign is Sign.CEILING or self.sign is Sign.COUNTER:
+            return any(found[1] >= _NEAR for found in (self.ceiling, self.busiest) if found)
+        if self.sign is Sign.WAITING:
+            return self.counters is not None
+        return self.use_us is not None and self.sign in (Sign.BUILD, Sign.SHORT)
 
     @cached_property
     def spread(self) -> schedules.Spread | None:
@@ -168,7 +183,8 @@ class KernelBound:
         if found := self._from_the_build():
             return found
         if self.busiest:
-            return self._from_the_counters(_LEANING) or (Cause.LATENCY, Sign.WAITING)
+            least_use = _NEAR if self._waits_for_loads else _LEANING
+            return self._from_the_counters(least_use) or (Cause.LATENCY, Sign.WAITING)
         return self._from_the_work()
 
     @property
@@ -197,6 +213,13 @@ class KernelBound:
         in_loop = bool(loop and loop.spills and loop.spills >= _MANY_LOOP_SPILLS * loop.instructions)
         return in_loop or self.winner.spill_bytes >= _MANY_SPILL_BYTES
 
+    @property
+    def _waits_for_loads(self) -> bool:
+        """Whether the counters show few warps, which mostly wait for global loads."""
+        assert self.counters
+        is_sparse = (self.counters.achieved_occupancy or 1.0) <= _FEW_WARPS
+        return is_sparse and self.counters.stalls.get("long_scoreboard", 0.0) >= _MOSTLY
+
     def _from_the_counters(self, least_use: float) -> tuple[Cause, Sign] | None:
         return (UNITS[self.busiest[0]], Sign.COUNTER) if self.busiest and self.busiest[1] >= least_use else None
 
@@ -210,12 +233,13 @@ class KernelBound:
             return Cause.LATENCY, Sign.WAITING
         if not self.multiplies and self._instructions_per_byte >= self._balance:
             return Cause.ARITHMETIC, Sign.INTENSITY
+        is_computing = nearest is Cause.ARITHMETIC and share >= _LEANING
+        if not is_computing and (self.tile_rate or 0) >= _RELOADING * self.roof.bytes_per_s:
+            return Cause.MEMORY, Sign.RELOADS
         if share >= _LEANING:
             return nearest, Sign.CEILING
         if not self.multiplies:
             return Cause.MEMORY, Sign.INTENSITY
-        if (self.tile_rate or 0) >= _RELOADING * self.roof.bytes_per_s:
-            return Cause.MEMORY, Sign.RELOADS
         if self.run.on_cpu or self.arithmetic_us is None:
             is_dense = (problem.flops or 0) / problem.bytes >= self.roof.ridge
             return Cause.ARITHMETIC if is_dense else Cause.MEMORY, Sign.INTENSITY

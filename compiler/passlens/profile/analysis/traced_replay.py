@@ -40,6 +40,12 @@ class TracedReplay:
         return sum(start < done for done, (start, _) in zip(self.done_at, self.launches, strict=False))
 
     @property
+    def overlap_us(self) -> float:
+        """How much earlier those launches started, in all."""
+        early = (done - start for done, (start, _) in zip(self.done_at, self.launches, strict=False))
+        return round(sum(max(each, 0.0) for each in early), 3)
+
+    @property
     def lanes(self) -> list[int]:
         """A row for each launch: the first in which it overlaps no other."""
         ends: list[float] = []

@@ -18,9 +18,7 @@ def cause_name(cause: Cause, run: Run) -> str:
 
 def sentence(bound: KernelBound) -> str:
     assert bound.cause
-    # Without counters, these signs are inferences, and a kernel that was not timed has only its build.
-    is_inferred = bound.sign in (Sign.RELOADS, Sign.INTENSITY, Sign.WAITING) and not bound.counters
-    start = "Probably bound" if is_inferred or bound.use_us is None else "Bound"
+    start = "Bound" if bound.is_certain else "Probably bound"
     distance = _distance(bound)
     return f"{start} by {cause_name(bound.cause, bound.run)}{distance and f', {distance}'}: {_evidence(bound)}."
 
@@ -79,7 +77,7 @@ def _evidence(bound: KernelBound) -> str:
         case Sign.SHORT:
             return _short(bound)
         case Sign.RELOADS:
-            return f"its small tiles reload their operands, at an estimated {units.rate(bound.tile_rate or 0, 'B')}"
+            return f"its tiles reload their operands from the cache, at about {units.rate(bound.tile_rate or 0, 'B')}"
         case Sign.INTENSITY:
             return _intensity(bound)
         case _:
@@ -91,7 +89,7 @@ def _speed(bound: KernelBound) -> str:
     problem, is_above = bound.kernel.problem, bound.ceiling[1] > 1
     if bound.cause is Cause.MEMORY:
         text = f"it moves {units.size(problem.bytes)} at {units.rate((problem.bytes or 0) / bound.use_us * 1e6, 'B')}"
-        return f"{text}, so much of that stays in a cache" if is_above else text
+        return f"{text}, so some of that stays in a cache" if is_above else text
     text = f"it computes {units.rate((problem.flops or 0) / bound.use_us * 1e6, 'FLOP')}"
     return f"{text}, more than the matmul that measured the ceiling" if is_above else text
 
@@ -105,6 +103,8 @@ def _busy_unit(bound: KernelBound) -> str:
     if UNITS[field] is Cause.MEMORY and moved and needed and moved >= 4 * needed:
         where = "DRAM" if field == "dram_use" else "L2"
         text += f", and {units.size(moved)} of {where} traffic for {units.size(needed)} of data"
+    elif not bound.is_certain and (stall := counters.main_stall(counted)):
+        text += f", and {stall}"
     return text
 
 
@@ -158,7 +158,7 @@ def _waiting(bound: KernelBound) -> str:
         if (achieved := bound.counters.achieved_occupancy) is not None:
             text += f" at {share(achieved)} occupancy"
         return f"{text}, and {stall}" if (stall := counters.main_stall(bound.counters)) else text
-    text = "it fills the GPU but is near no ceiling"
+    text = "it is near neither ceiling"
     if resident and (warps := schedules.resident_warps(bound.run, bound.winner)):
         text += f", with {warps:.0f} of {resident.max_warps} warps on a multiprocessor to hide its loads"
     if schedules.config_fields(bound.winner).get("stages") == 1:
