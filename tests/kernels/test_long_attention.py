@@ -133,3 +133,14 @@ def test_a_prompts_kv_cache_is_returned_in_float32_and_read_in_fp16(target):
 def test_these_kernels_compile_for_gpus(build, target):
     run = passlens.compile(Case(build).prepared[0], target, "eager", "fp16").profile.runs[0]
     assert [candidate.message for _, candidate in run.candidates()] == [None]
+
+
+def test_eager_float32_attention_on_some_two_hundred_keys_does_not_spill():
+    """A tile of 32 queries and 256 keys fills the GPU in one wave, but took twenty times as long as its neighbours."""
+
+    def attention(m):
+        scores = m.MatMul(m.input(1, 12, 205, 32), m.input(1, 12, 32, 205))
+        return m.MatMul(m.Softmax(m.Add(scores, m.input(1, 1, 1, 205))), m.input(1, 12, 205, 32))
+
+    (problem,) = passlens.compile(Case(attention).prepared[0], "cuda:sm_90", "eager").profile.runs[0].problems
+    assert problem.candidates[-1].spill_bytes < 256

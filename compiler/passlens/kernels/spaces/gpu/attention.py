@@ -30,6 +30,7 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
 _KEYS_TO_SPECIALISE, _NEVER_FIRST = 192, 1e12
+_MOST_KEY_ELEMENTS_OF_A_WARP = 64 * 64
 _BIAS_PENALTY = 1.5  # on an H100, a bias needs TMA, and tiles and stages so small that many blocks share a unit
 
 
@@ -270,6 +271,11 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
                 SkipKind.REGISTERS,
                 f"each thread would hold {per_thread} accumulators; its registers hold about {limit}",
             )
+        # With two warps' rows, each warp holds both tf32 halves of a whole tile of keys. Larger tiles spill kilobytes.
+        holds_all_keys = core.operands is Operands.F32 and self.arch.is_nvidia and config.queries == 2 * MIN_TILE
+        if holds_all_keys and config.keys * max(depth, width, 64) > _MOST_KEY_ELEMENTS_OF_A_WARP:
+            reason = f"each warp would hold {config.keys} float32 keys at once, which would spill registers"
+            return SkipReason(SkipKind.REGISTERS, reason)
         if self._copies and config.keys * (depth + width) > self.most_copied * config.warps * self.arch.lanes:
             reason = f"each thread would copy over {self.most_copied} KV cache elements at once, which is slow to build"
             return SkipReason(SkipKind.REGISTERS, reason)
