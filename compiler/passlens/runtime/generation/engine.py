@@ -84,6 +84,7 @@ class Engine:
         loaded = self._loaded[piece.program]
         if (replay := memory.replays.get(piece.program)) is None:
             replay = memory.replays[piece.program] = memory.resources.record(loaded.calls_with({}, memory.address))
+        self._results.wait_if_far_ahead()
         self._send(loaded, tensors := {**tensors, **piece.lengths})
         replay.start()
         self.last.append(_Inference(piece.program, replay, tensors))

@@ -31,10 +31,13 @@ class ResultPool:
         self._borrowed: list[object] = []
         self._closed = False
 
-    def take(self, types: Mapping[str, TensorType], inputs: object) -> dict[str, tuple[DeviceTensor, int]]:
-        """Returns a tensor of each type with its address, for a call that reads these inputs."""
+    def wait_if_far_ahead(self) -> None:
+        """Waits for the GPU if many calls are queued. It idles least if the next launch follows at once."""
         if len(self._borrowed) >= _CALLS_AHEAD:
             self._wait()
+
+    def take(self, types: Mapping[str, TensorType], inputs: object) -> dict[str, tuple[DeviceTensor, int]]:
+        """Returns a tensor of each type with its address, for a call that reads these inputs."""
         self._borrowed.append(inputs)
         size = sum(aligned(tensor.bytes) for tensor in types.values())
         if address := next((spare for spare in self._spare if self._sizes[spare] == size), 0):
