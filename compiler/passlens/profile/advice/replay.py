@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from passlens.profile.analysis.kernels import candidate_count, kernel_summaries
 from passlens.profile.analysis.passes import GRAPH_STAGES, pass_tree, stage_seconds
 from passlens.profile.analysis.prompt import prompt_of
-from passlens.profile.record import Candidate, Problem, Run, RunState, Stage
+from passlens.profile.record import Candidate, Outcome, Problem, Run, RunState, Stage
 from passlens.profile.text import units
 
 Choice = Mapping[str, Sequence[Candidate]]  # the candidates to try, by problem id
@@ -129,7 +129,10 @@ class Replay:
             for node in self._top
             if node.span.stage is Stage.BENCHMARK and node.span.name != "try_variants"
         )
-        total = sum(candidate.benchmark_s or 0.0 for _, candidate in self.run.candidates())
+        seconds = [candidate.benchmark_s for _, candidate in self.run.candidates() if candidate.benchmark_s]
+        # Trials take as long after a search that stopped early, so the configs that it left out share their time too.
+        left_out = sum(candidate.outcome is Outcome.UNPROMISING for _, candidate in self.run.candidates())
+        total = sum(seconds) + left_out * statistics.fmean(seconds or [0.0])
         return wall * sum(candidate.benchmark_s or 0.0 for candidate in chosen) / total if total else 0.0
 
     def _tuning_start_s(self) -> float:
