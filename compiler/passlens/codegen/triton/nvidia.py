@@ -24,6 +24,7 @@ from passlens.system import temporary
 _COMMON_MATH = Path(__file__).with_name("common_math.ll")
 _RARER_MATH = re.compile(r"\btl\.(log|erf|sin|cos|floor|ceil|float64)\b")
 _MISSING_FUNCTION = re.compile(r"^declare .*@__nv_", re.MULTILINE)
+_BYTE_STORE = re.compile(r"^\s*((?:@\S+\s+)?st\.\S*\.b8\s+\[[^]]*\],)([^;]*%r\d[^;]*);", re.MULTILINE)
 
 
 def check_assembler(arch: Architecture) -> None:
@@ -44,13 +45,28 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     _check_limits(lowering.metadata, options.arch)
     # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
     ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
-    log.texts["assembly"] = ptx = with_eviction_hints(ptx, source)
+    log.texts["assembly"] = ptx = with_eviction_hints(_with_masked_bytes(ptx), source)
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
     registers = number_in_report(r"Used (\d+) registers", report)
     static_shared_bytes = number_in_report(r"(\d+) bytes smem", report) or 0
     log.analysis = lowering.analysis(sass.read(code, source.name, capability), registers, static_shared_bytes)
     return lowering.binary(code, registers, number_in_report(r"(\d+) bytes spill stores", report))
+
+
+def _with_masked_bytes(ptx: str) -> str:
+    """Masks each 32-bit register whose lowest byte is stored.
+
+    If a float instruction wrote the register, ptxas 12.8 may otherwise convert its value to a byte, and not its bits.
+    """
+
+    def masked(store: re.Match[str]) -> str:
+        registers = dict.fromkeys(re.findall(r"%(r\d+)", store[2]))
+        masks = "".join(f".reg .b32 low_{name}; and.b32 low_{name}, %{name}, 255; " for name in registers)
+        operands = re.sub(r"%(r\d+)", r"low_\1", store[2])
+        return f"\t{{ {masks}{store[1]}{operands}; }}"
+
+    return _BYTE_STORE.sub(masked, ptx)
 
 
 def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog) -> Lowering:
