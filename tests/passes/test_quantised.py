@@ -10,6 +10,7 @@ import pytest
 
 import passlens
 from passlens.architecture import GPUS
+from passlens.codegen.triton import nvidia
 from passlens.driver.loading import load
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.text import to_text
@@ -17,13 +18,16 @@ from passlens.ir.types import DType
 from passlens.options import Options
 from passlens.passes import pipeline
 from passlens.passes.manager import PassManager
+from passlens.passes.quantise.move_quantisers import move_quantisers
 from passlens.platforms.gpu import Amd
 from passlens.profile.record import Verdict
 from passlens.profile.recorder import Recorder
 from passlens.runtime import targets
 from passlens.verify.verification import verify_program
+from tests.support.disassembly import disassembled
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS, Case, check
+from tests.support.passes import after, op_names
 from tests.support.quantised_graphs import quantised_values, rounded, two_layers, weights
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
@@ -78,6 +82,34 @@ def test_gfx942_computes_the_same_with_halved_float8_values():
     assert to_text(fused).count("operands=f8e4m3fnuz") == 3
     for ours, plain in zip(*(evaluate_graph(each, m.feeds).values() for each in (fused, graph)), strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("zero", "is_dropped"), [(-128, True), (-127, False), (0, False)])
+def test_a_relu_goes_only_if_the_q_clamps_at_zero(zero, is_dropped):
+    m = Model(21)
+    assert (
+        "relu" not in op_names(after(m, rounded(m, m.Relu(m.input(4, 9)), zero=zero), move_quantisers))
+    ) == is_dropped
+
+
+def bytes_through_shared_memory(m):
+    """With no zero point, a float instruction gives the byte that this kernel stores in shared memory."""
+    x = m.Conv(m.Conv(m.input(2, 8, 4, 4), m.weights(64, 8, 1, 1)), m.weights(64, 1, 3, 3), group=64)
+    return m.MatMul(rounded(m, m.Mul(m.Flatten(x), m.normal(256)), size=8), weights(m, 256, 16))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_stored_byte_keeps_its_bits(target):
+    run(bytes_through_shared_memory, target)
+
+
+def test_ptxas_does_not_convert_a_stored_byte():
+    m = Model(21)
+    profile = passlens.compile(m.proto(bytes_through_shared_memory(m)), target="cuda:sm_90", mode="eager").profile
+    (problem,) = (each for each in profile.runs[0].problems if each.name.startswith("depthwise"))
+    ptx = profile.artifacts[problem.winner.artifacts["assembly"]]
+    assert "st.shared.b8" in ptx
+    assert "F2I" not in disassembled(nvidia._assemble(ptx, 90, 3)[0])
 
 
 def residual_block(m):

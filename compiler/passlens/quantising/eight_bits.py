@@ -98,15 +98,15 @@ class EightBits:
 
 
 def _shortcuts(graph: FloatGraph, layers: Sequence[Layer]) -> dict[str, tuple[str, str, int]]:
-    """Finds the sums of two convolutions. Returns for the earlier one its result, the Add, and the position there.
+    """Finds the sums of two convolutions. Returns for the later one its result, the Add, and the position there.
 
-    The Add joins the later convolution's kernel, so only the earlier one's result is stored.
+    The Add joins the earlier convolution's kernel, so only the later one's result is stored.
     """
     order = {layer.name: at for at, layer in enumerate(layers) if layer.is_convolution}
     found = {}
     for node in (node for node in graph.nodes if operator_name(node) == "Add"):
         sources = [graph.producers[name].name if name in graph.producers else "" for name in node.input]
         if all(source in order for source in sources):
-            position = int(order[sources[1]] < order[sources[0]])
+            position = int(order[sources[1]] > order[sources[0]])
             found[sources[position]] = node.input[position], node.name, position
     return found

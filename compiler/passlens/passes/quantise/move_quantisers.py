@@ -41,6 +41,7 @@ def move_quantisers(graph: Graph, context: Context) -> Graph:
         evaluate_constant,
         *signs,
         *moves,
+        drop_relu_before_q,
         pack_along_k,
         fold_isnan_of_dq,
         resolve_constant_where,
@@ -122,6 +123,17 @@ def quantise_before_view(node: Node, op: Quantise, rewriter: Rewriter) -> Node |
         if isinstance(view.op, views.Rearrangement) and factor and 2**-10 <= factor <= 2**10:
             return node.with_inputs([view, build.full(x.shape, step / factor, x.dtype), zero])
     return None
+
+
+@rule(Quantise, "drop_relu")
+def drop_relu_before_q(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
+    """Drops a ReLU before a Q whose zero point is its lowest value, since the Q's clamp does the same."""
+    x, scale, zero = node.inputs
+    if not ops.is_fn(x, Fn.RELU) or op.to.is_float or (build.uniform_value(scale) or 0) <= 0:
+        return None
+    if build.uniform_value(zero) != op.to.limits[0] or not rewriter.used_once(x):
+        return None
+    return Node(op, [x.inputs[0], scale, zero], (*(x.origin or ()), *(node.origin or ())))
 
 
 @rule(ops.Dot, "pack_along_k")
