@@ -42,7 +42,7 @@ def voice(m):
     """Builds an encoder, durations that a speed scales, an alignment of frames to phonemes, noise, and a vocoder."""
     sounds = m.Conv(m.tensor(1, 4, "n"), m.weights(4, 4, 3), pads=[1, 1])
     slowness = m.input(value=np.float32(2), name="slowness")
-    durations = m.Ceil(m.Mul(m.Sigmoid(m.ReduceMean(sounds, axes=[0, 1], keepdims=0)), slowness))
+    durations = m.Ceil(m.Mul(m.Sigmoid(m.ReduceMean(sounds, axes=[0, 1], keepdims=0)), m.Abs(slowness)))
     ends = m.CumSum(durations, 0)
     frames = m.Range(0, m.Cast(m.ReduceSum(durations, keepdims=0), to=TensorProto.INT64), 1)
     frames = m.Cast(m.Unsqueeze(frames, [1]), to=TensorProto.FLOAT)
@@ -138,6 +138,15 @@ def test_verification_reaches_a_capacity_that_no_example_does(speaking, monkeypa
     verification, _ = verify_program(proto, program, None, given)
     assert verification.status is Verdict.FAILED
     assert verification.message.startswith("at Range_")
+
+
+def test_a_generated_setting_is_the_same_at_every_size(speaking, monkeypatch):
+    _, proto, program, _ = speaking
+    seen, run = [], program.run
+    monkeypatch.setattr(program, "run", lambda inputs: seen.append(inputs) or run(inputs))
+    verify_program(proto, program, None, {})
+    assert len({inputs["x0"].shape for inputs in seen}) > 2
+    assert len({float(inputs["slowness"]) for inputs in seen}) == 1
 
 
 def command(capsys, *words):

@@ -198,7 +198,7 @@ def _at_other_sizes(
 
     results: list[SizeResult] = []
     with measuring(recorder, "other_sizes", "verifying and timing other sizes", recorder.run.on_cpu):
-        for result in verify_sizes(example.source, program, given, options.precision, checks.tolerance, time):
+        for result in verify_sizes(example, program, given, options.precision, checks.tolerance, time):
             recorder.emit(RunUpdated(by_size=(results := [*results, result])))
         return [*results, *verify_sizes_from_data(program, example, options.precision, checks.tolerance)]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from passlens.errors import InputError
+from passlens.errors import InputError, ModelError
 from passlens.frontend.model_file import ModelFile, ModelSource, open_model
 from passlens.inputs.text import Text, counts_for, make_text
 from passlens.ir.types import Array, DType
@@ -58,7 +58,7 @@ def verify_program(
     verification = verify_outputs(example, program, first_outputs(program, example), precision, tolerance, None, locate)
     if verification.status is Verdict.FAILED and not locate:
         return verification, example.inputs
-    others = list(verify_sizes(example.source, program, given, precision, tolerance))
+    others = list(verify_sizes(example, program, given, precision, tolerance))
     others += verify_sizes_from_data(program, example, precision, tolerance)
     return sizes.joined(verification, others), example.inputs
 
@@ -74,17 +74,21 @@ def verify_text(
 
 
 def verify_sizes(
-    source: ModelSource,
+    first: Example,
     runnable: Runnable,
     given: Mapping[str, Array],
     precision: Precision,
     tolerance: float | None,
     time: Callable[[], Timing | None] = lambda: None,
 ) -> Iterator[SizeResult]:
-    """Verifies a program for ranges at several sizes, and calls `time` after it has run each. Others have no sizes."""
+    """Verifies a program for ranges at several sizes, and calls `time` after it has run each. Others have no sizes.
+
+    A generated float input whose shape stays the same keeps its values, since it may be a setting such as a speed.
+    """
     if isinstance(runnable, Program):
+        kept = {name: first.inputs[name] for name, x in runnable.inputs.items() if x.dtype.is_float} | dict(given)
         for point in sizes.sizes_to_check(sizes.regions_of(runnable)):
-            example = sizes.example_at(source, runnable, point, given)
+            example = sizes.example_at(first.source, runnable, point, kept)
             yield _verify_at(example, runnable, point, precision, tolerance, time)
 
 
@@ -110,7 +114,7 @@ def _verify_at(
     assert capacity
     try:
         outputs, latency = first_outputs(program, example), time()
-    except InputError as error:  # a host segment may refuse a size, or the values that were generated for it
+    except (InputError, ModelError) as error:  # a segment may not be valid at a size, or on generated values
         return SizeResult(point, capacity, None, Verification(message=str(error), empty=True))
     return SizeResult(point, capacity, latency, verify_outputs(example, program, outputs, precision, tolerance))
 
