@@ -126,6 +126,8 @@ def test_counters_are_lent_only_to_a_run_of_the_same_kernels():
     same, other = gpu_run(kernel("k", 90, gflop=1)), gpu_run(kernel("k", 90, gflop=1, config="v1:m=64,n=64"))
     assert kernel_counters(same, [same, other, counted]) == {"k": STALLED}
     assert kernel_counters(other, [same, other, counted]) == {}
+    longer = gpu_run(kernel("k", 90, gflop=1, megabytes=8))
+    assert kernel_counters(longer, [longer, counted]) == {}
 
 
 def test_a_saved_profile_gives_the_same_json(tmp_path):
@@ -180,3 +182,9 @@ def test_the_terminal_prints_the_sentences_and_the_counters(command, tmp_path):
     for flags in ((), ("--details",)):
         text = " ".join(command("show", path, *flags)[1].split())
         assert "Bound by latency, at 10%" in text and "global loads 70%" in text
+
+
+def test_a_row_in_one_warp_beats_a_shared_row():
+    problem = kernel("k", 10, family="reduce", config="v1:rows=2,warps=2")
+    problem.candidates.append(other := Candidate("v1:rows=1,warps=4", Outcome.MEASURED, timing=Timing([[12]])))
+    assert "within one warp" in winners.why_it_won(gpu_run(problem), problem, other)

@@ -230,7 +230,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "prompt-kernels": _printed(_listing("Kernels of the prompt", KERNELS, kernel_rows(prompt) if prompt else [])),
         "bounds": _printed(Listing(bounds.BOUNDS_TITLE, bounds.BOUNDS, judged)),
         "counters": _printed(Listing(bounds.COUNTERS_TITLE, bounds.COUNTERS, bounds.with_counters(judged))),
-        "winners": Listing(rivals.WINNERS_TITLE, rivals.WINS, rivals.wins(run)),
+        "winners": _printed(Listing(rivals.WINNERS_TITLE, rivals.WINS, rivals.wins(run))),
         "machine-code": _printed(Listing(MACHINE_CODE_TITLE, MACHINE_CODE, winners_and_eager_picks(run))),
         "variants": _printed(_listing("Variants of the model", VARIANTS, variant_rows(run))),
         "candidates": _listing("Candidates", [skips.SKIPS[0], *CANDIDATES], built),

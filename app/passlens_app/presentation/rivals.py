@@ -9,7 +9,7 @@ from passlens.profile.analysis import kernels, schedules
 from passlens.profile.record import Candidate, Problem, Run
 from passlens.profile.text import facts, machine_code, units, winners
 from passlens.profile.text.counters import share
-from passlens_app.presentation.configs import full_outcome, readable_config
+from passlens_app.presentation.configs import readable_config
 from passlens_app.presentation.tables import Column, Row
 
 WINNERS_TITLE = "Why each winner won"
@@ -67,7 +67,7 @@ def side_by_side(run: Run, problem: Problem, other: Candidate) -> list[Row]:
         return f"about {units.size(round(loaded))}" if loaded else None
 
     figures: dict[str, Callable[[Candidate], object]] = {
-        "Config": lambda each: f"{readable_config(each.config)} ({full_outcome(each)})",
+        "Config": lambda each: readable_config(each.config) + " (eager pick)" * (each.heuristic and not each.selected),
         "Time": lambda each: each.timing and facts.latency(each.timing),
         "Grid": grid,
         "Tiles load": loads,

@@ -90,7 +90,7 @@ def _run(run: Run, runs: list[Run], limits: deployment.Limits) -> dict[str, Any]
         "problems": _problems(run, runs),
         "variants": [_fields(each, "name is_added kept before_us after_us reason") for each in run.variants],
         "kernels": _kernels(run),
-        "traced_replay": (traced := traced_replay(run)) and _fields(traced, "length_us gaps_us overlapped"),
+        "traced_replay": (traced := traced_replay(run)) and _fields(traced, "length_us gaps_us overlapped overlap_us"),
         "providers": [
             {"name": name, "nodes": count, "time_us": time} for name, (count, time) in launches_by_provider(run).items()
         ],

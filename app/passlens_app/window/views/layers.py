@@ -72,7 +72,8 @@ class LayersView(BaseView):
 
     def show_run(self, run: Run) -> None:
         self._show_layers()
-        self.timeline.show_figure(inference.inference_timeline(self.document.phase_of(run)))
+        self.timeline.show_figure(figure := inference.inference_timeline(self.document.phase_of(run)))
+        self.timeline.setMinimumHeight(min(max(70 + 15 * len(figure.tracks), 150), 210))  # room for the blocks' names
         self.timeline.setVisible(not self.timeline.figure.notice)
         self.memory.show_figure(peak_memory(self.document.phase_of(run)))
         self.pictures.show_tab(self.memory, not self.memory.figure.notice)
@@ -120,7 +121,6 @@ class LayersView(BaseView):
         top.setSizes([9_500, 10_500])
         self._tables.installEventFilter(self)
         self.arrange(top, self.timeline, 0.72)
-        self.timeline.setMinimumHeight(150)
         self.timeline.setMaximumHeight(210)
 
     def _forget_model(self) -> None:

@@ -20,7 +20,7 @@ def kernel_counters(run: Run, runs: Sequence[Run]) -> dict[str, Counters]:
 
     A run that has none takes those of the latest run that launched exactly the same kernels on the same device.
     """
-    counted = (each for each in (run, *reversed(runs)) if any(launch.counters for launch in each.launches))
+    counted = (each for each in (run, *reversed(runs)) if each.launches and each.launches[0].counters)
     source = next((each for each in counted if each is run or _program(each) == _program(run)), None)
     launches: dict[str | None, list[Counters]] = defaultdict(list)
     for launch in source.launches if source else ():
@@ -32,7 +32,9 @@ def kernel_counters(run: Run, runs: Sequence[Run]) -> dict[str, Counters]:
 def _program(run: Run) -> object:
     winners = {each.id: (w.config, w.artifacts.get("source")) for each in run.problems if (w := each.winner)}
     device = run.hardware and (run.hardware.device, run.hardware.remote)
-    return device, run.workload.key, run.options.get("opt_level"), winners
+    # A decoder's prompt and its step have the same winners, but launch others, and on other lengths.
+    work = [launch.problem for launch in run.launches], {each.id: each.bytes for each in run.problems}
+    return device, run.workload.key, run.options.get("opt_level"), winners, work
 
 
 def _of_one_use(launches: Sequence[Counters], uses: int) -> Counters:

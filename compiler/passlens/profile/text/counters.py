@@ -70,7 +70,7 @@ def entries(counters: Counters) -> list[tuple[str, str]]:
         ("Traffic", listed(("DRAM", size(counters.dram_bytes)), ("L2", size(counters.l2_bytes)), ("spills", spills))),
         ("Hit rate", listed(("L1", part(counters.l1_hit_rate)), ("L2", part(counters.l2_hit_rate)))),
         ("Busy", listed(*((name, part(getattr(counters, field))) for field, name in UNIT_NAMES.items()))),
-        ("Achieved occupancy", part(counters.achieved_occupancy) or ""),
-        ("Warps wait for", stalls(counters)),
+        ("Achieved", listed(("occupancy", part(counters.achieved_occupancy)))),
+        ("Stalls", stalls(counters)),
     ]
     return [line for line in lines if line[1]]

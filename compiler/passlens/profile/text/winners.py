@@ -78,6 +78,8 @@ def _reasons(run: Run, problem: Problem, winner: Candidate, other: Candidate) ->
         yield (more / fewer) ** 0.4, f"has {more:.0f} warps on a multiprocessor (against {fewer:.0f})"
     if theirs.get("split", 1) > 1 == ours.get("split", 1):
         yield _NOTABLE, "needs no further launch to finish a split sum"
+    if problem.family == "reduce" and _warps_per_row(ours) <= 1 < _warps_per_row(theirs):
+        yield _NOTABLE, "reduces each row within one warp, with no barrier"
     if ours.get("release", 0) > theirs.get("release", 0):
         yield _NOTABLE, "lets the next launch start early (programmatic dependent launch)"
     if not run.on_cpu:
@@ -102,6 +104,10 @@ def _of_the_loops(winner: Candidate, other: Candidate) -> Iterator[_Reason]:
         yield _NOTABLE + 0.1, "loads with TMA, which takes no thread's instructions"
     if (wide := max(loop.global_loads, default=0)) and (narrow := max(slower.global_loads, default=0)):
         yield (wide / narrow) ** 0.5, f"loads {wide} B a thread at once (against {narrow} B)"
+
+
+def _warps_per_row(fields: dict[str, int]) -> float:
+    return fields.get("warps", 0) / (fields.get("rows") or 1)
 
 
 def _loaded_ahead(fields: dict[str, int]) -> int:
