@@ -141,7 +141,8 @@ class AmdMatmulSpace(SlicedKSpace):
         a_elements, b_elements = (side * config.k / threads for side in (config.m, config.n))
         loading = amd.loading_registers(a, a_elements) + amd.loading_registers(b, b_elements)
         masks = a_elements / 2 if self._is_gathered else 0
-        fragments = self._fragment_bytes(config) / 4 / self.arch.lanes * (1 + self._bf16_parts * 0.6) / 2
+        copies = 1 + 0.6 * (self._bf16_parts or self._lds_element_bytes > self._element_bytes)  # converted ones
+        fragments = self._fragment_bytes(config) / 4 / self.arch.lanes * copies / 2
         return round(accumulators + loading + masks + fragments) + _OTHER_REGISTERS
 
     def _resident(self, config: MatmulConfig) -> int:
