@@ -24,7 +24,7 @@ from passlens.platforms import back_end_of
 from passlens.profile.events import ProblemFound, RunUpdated
 from passlens.profile.record import CAPACITY_LANE, Problem, Stage
 from passlens.profile.recorder import Recorder
-from passlens.profile.text.ranges import sizes_text
+from passlens.profile.text.ranges import first_sizes_text
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.dlpack import Borrowed
 from passlens.runtime.program import Program
@@ -73,7 +73,7 @@ def build_capacities(
     services = replace(services, layouts=services.layouts or WeightLayouts(), shared=steps.Shared(SharedWeights()))
 
     def span(each: PaddedModel) -> contextlib.AbstractContextManager[object]:
-        largest = sizes_text(each.capacity.largest)
+        largest = first_sizes_text(each.capacity.largest)
         return recorder.span(f"capacity {largest}", Stage.BACK_END, CAPACITY_LANE)
 
     with contextlib.closing(HeadStart(services.builders)) as head_start:

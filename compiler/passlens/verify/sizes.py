@@ -12,7 +12,7 @@ from passlens.frontend.model_file import ModelSource
 from passlens.inputs.given import Typed
 from passlens.ir.types import Array, TensorType
 from passlens.profile.record import SizeResult, Verdict, Verification
-from passlens.profile.text.ranges import sizes_text
+from passlens.profile.text.ranges import first_sizes_text
 from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram
 from passlens.runtime.ranges import Shapes
@@ -89,10 +89,10 @@ def joined(verification: Verification, others: Sequence[SizeResult]) -> Verifica
     if verification.status is Verdict.FAILED:
         return verification
     if failed := next((each for each in others if each.verification.status is Verdict.FAILED), None):
-        message = f"at {sizes_text(failed.sizes)}, {failed.verification.message}"
+        message = f"at {first_sizes_text(failed.sizes)}, {failed.verification.message}"
         return dataclasses.replace(failed.verification, message=message)
     doubtful = [each.sizes for each in others if each.verification.status is not Verdict.PASSED]
     if verification.status is Verdict.PASSED and doubtful:
-        doubt = f"{len(doubtful)} of {len(others)} sizes were not confirmed, such as {sizes_text(doubtful[0])}"
+        doubt = f"{len(doubtful)} of {len(others)} sizes were not confirmed, such as {first_sizes_text(doubtful[0])}"
         return dataclasses.replace(verification, message="; ".join(filter(None, [verification.message, doubt])))
     return verification

@@ -6,10 +6,18 @@ from collections.abc import Mapping
 
 from passlens.profile.record import RangeInfo
 
+_MOST_LISTED = 4
+
 
 def sizes_text(sizes: Mapping[str, object]) -> str:
     """Lists the sizes of some dimensions, as in "batch 1, sequence 64"."""
     return ", ".join(f"{name} {size}" for name, size in sizes.items())
+
+
+def first_sizes_text(sizes: Mapping[str, object]) -> str:
+    """Lists only the first few sizes. A segment has one for each expert, and there may be dozens."""
+    more = f" and {len(sizes) - _MOST_LISTED} more" if len(sizes) > _MOST_LISTED else ""
+    return sizes_text(dict(list(sizes.items())[:_MOST_LISTED])) + more
 
 
 def describe_ranges(ranges: RangeInfo, opening: str = "Inputs are padded to") -> str:
