@@ -58,7 +58,7 @@ def step_figure(run: Run, limit_s: float | None = None) -> Figure:
         y, noise = (us * per_second / 1e6 for us in (latency.median, latency.noise or 0))
         tip = lines_of(*(f"{column.title}: {text}" for column in STEP_COLUMNS if (text := column.text(item))))
         swatch = _PROFILED if position == run.generation.position else _STEP
-        dots.append(PlotDot(number, position, y, swatch, f"{position:,}", tip, y_error=noise))
+        dots.append(PlotDot(number, position, y, swatch, units.microseconds(latency.median), tip, y_error=noise))
     lines = [Line(_STEP, [(dot.x, dot.y) for dot in dots])]
     if limit_s:
         swatch = Swatch(f"latency limit, {units.seconds(limit_s)}", colours.RED, SwatchShape.DASHES)
@@ -66,4 +66,5 @@ def step_figure(run: Run, limit_s: float | None = None) -> Figure:
     caption = f"The KV cache holds {units.counted(run.generation.capacity, 'token')}. "
     caption += "Only the dots were measured, and error bars show their noise."
     x, y = Axis("position (tokens in the KV cache)"), Axis(f"step time ({unit})")
-    return ScatterPlot(STEPS_TITLE, x, y, dots, lines, caption=caption)
+    dots.sort(key=lambda dot: dot.swatch is not _PROFILED)
+    return ScatterPlot(STEPS_TITLE, x, y, dots, lines, labelled=1, caption=caption)

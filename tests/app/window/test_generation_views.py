@@ -17,7 +17,7 @@ def test_the_overview_leads_with_the_first_token_and_the_tokens_a_second(window)
     assert (tiles["First token"].value, tiles["Tokens a second"].value) == ("8.00 ms", "5,000")
     assert tiles["Tokens a second"].note == "200 µs a step · at position 40"
     dots = shown(window, "Deploy").by_size.figure.dots
-    assert [(dot.x, dot.y) for dot in dots] == [(1, 150), (40, 200)]
+    assert sorted((dot.x, dot.y) for dot in dots) == [(1, 150), (40, 200)]
 
 
 def test_the_kernels_are_those_of_a_step_or_of_the_prompt(window):
