@@ -14,7 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from passlens.errors import InputError
-from passlens.frontend.model_file import opset_of
+from passlens.frontend.model_file import ModelFile, opset_of
 from passlens.ir.types import Array
 from passlens.quantising.float_graph import FloatGraph
 from passlens.quantising.samples import Sample
@@ -38,13 +38,20 @@ class Activation:
         return np.maximum(-self.low, self.high)
 
 
+def session_for(model: ModelFile) -> Session:
+    """Returns a session for many samples. It would copy unaligned weights for each, so they are aligned first."""
+    copy = ModelCopy(model)
+    copy.weights = {name: np.require(x, requirements=["C_CONTIGUOUS", "ALIGNED"]) for name, x in copy.weights.items()}
+    return Session(copy)
+
+
 def calibrate(
     graph: FloatGraph, by_channel: Mapping[str, bool], samples: Sequence[Sample], progress: Callable[[str], object]
 ) -> dict[str, Activation]:
     """Returns what the samples give each named tensor. `by_channel` says whether to keep its last axis."""
     opset = opset_of(graph.edited().proto) or 0
     probes = {name: _add_probes(graph, name, keeps, opset) for name, keeps in by_channel.items()}
-    session = Session(ModelCopy(graph.edited(outputs=[probe for each in probes.values() for probe in each])))
+    session = session_for(graph.edited(outputs=[probe for each in probes.values() for probe in each]))
     totals: dict[str, Array] = {}
     for number, sample in enumerate(samples, 1):
         progress(f"calibrating: sample {number:,} of {len(samples):,}")

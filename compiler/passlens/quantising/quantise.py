@@ -16,6 +16,7 @@ from passlens.frontend.dims import bind_dims
 from passlens.frontend.model_file import ModelFile, open_model
 from passlens.profile.record.setting import Quantised
 from passlens.pytorch.saving import MODEL
+from passlens.quantising.calibration import session_for
 from passlens.quantising.eight_bits import EightBits
 from passlens.quantising.float_graph import Edit, FloatGraph
 from passlens.quantising.four_bits import FourBits
@@ -29,8 +30,7 @@ from passlens.system.atomic_write import check_output
 from passlens.verify.example import make_example
 from passlens.verify.fewest import fewest
 from passlens.verify.float_error import pooled_error
-from passlens.verify.reference.model_copy import ModelCopy
-from passlens.verify.reference.session import NoReference, Session
+from passlens.verify.reference.session import NoReference
 from passlens.version import __version__
 
 Tell = Callable[[str], object]
@@ -168,7 +168,7 @@ class _Trials:
             if model is not self._graph.model and is_large(model):  # too large for one protobuf message
                 write_model(model, path := cleanup.enter_context(temporary.folder()) / "trial.onnx")
                 model = open_model(path)
-            session = Session(ModelCopy(model))
+            session = session_for(model)
             for number, sample in enumerate(samples, 1):
                 self._progress(f"{activity}{'' if ':' in activity else f': sample {number:,} of {len(samples):,}'}")
                 yield session.run(sample).outputs

@@ -3,7 +3,7 @@
     reshape(DQ(q))  ->  DQ(reshape(q)),    Q(reshape(x))  ->  reshape(Q(x))
 
 Each Q moves up to the op that computes its tensor, and each DQ moves down to the ops that read it. The pass also turns
-uint8 into int8, which all tensor cores accept, and packs 4-bit weights along K where the kernels read them so.
+uint8 into int8, which all tensor cores accept, and packs 4-bit weights along K, where the kernels unpack them fastest.
 """
 
 from __future__ import annotations
@@ -140,7 +140,7 @@ def drop_relu_before_q(node: Node, op: Quantise, rewriter: Rewriter) -> Node | N
 def pack_along_k(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     """Repacks 4-bit [K, N] weights, whose bytes hold two columns in an ONNX file, so that each holds two rows."""
     weights = node.inputs[1]
-    if not rewriter.context.traits.unpacks_along_k or weights.rank != 2 or not is_quantised_weight(weights):
+    if weights.rank != 2 or not is_quantised_weight(weights):
         return None
     return (repacked := _repacked(weights)) and node.with_inputs([node.inputs[0], repacked])
 
@@ -148,7 +148,7 @@ def pack_along_k(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
 def _repacked(node: Node) -> Node | None:
     if isinstance(node.op, Unpack):
         packed = ops.value_of(node.inputs[0])
-        if packed is None or node.op.to not in (DType.I4, DType.U4) or node.rank != 2 or len(packed) % 2:
+        if packed is None or node.op.per_byte != 2 or node.rank != 2 or len(packed) % 2:
             return None
         even, odd = packed[::2], packed[1::2]
         columns = np.stack([even & 15 | odd << 4, even >> 4 | odd & 0xF0], axis=-1).reshape(len(even), -1)
