@@ -32,7 +32,10 @@ if TYPE_CHECKING:
 
 
 @takes(
-    {name: flags_of(Options)[name] for name in ("input_dims", "dim_params", "data_bound", "until", "fallback")}
+    {
+        name: flags_of(Options)[name]
+        for name in ("input_dims", "dim_params", "data_bound", "kv_cache", "until", "fallback")
+    }
     | {name: flags_of(Checks)[name] for name in ("inputs_file", "input_values")}
     | flags_of(TorchOptions)
 )
@@ -64,7 +67,7 @@ def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> 
     from passlens_app.terminal.programs import print_program, summarise_program
 
     if values:
-        raise InputError(f"The sizes of {file.path} are fixed. Leave out --dim-param and --input-dim to list them.")
+        raise InputError(f"The sizes of {file.path} are fixed. Leave out the flags that give sizes to list them.")
     if as_json:
         print_json(summarise_program(file))
     else:

@@ -21,12 +21,14 @@ PROGRESS = "progress: "  # how a line on standard error starts that names the cu
 def print_outline(source: str | ExportedModel, last_node: str | None = None, fallback: bool = True) -> None:
     """Prints the JSON, which needs no input sizes. A model with unsupported operators is printed before it raises."""
     from passlens.frontend.describe import describe
+    from passlens.frontend.generation.dimensions import describe_kv_cache
     from passlens.frontend.model_file import open_model
     from passlens.frontend.outline import outline
     from passlens.frontend.parts import until
 
     model = until(open_model(source if isinstance(source, str) else source.path), last_node)
     info, graph = describe(model), outline(model)
+    info.kv_cache = describe_kv_cache(model)
     if not isinstance(source, str):
         info = source.described(info)
     try:

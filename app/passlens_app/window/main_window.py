@@ -90,6 +90,7 @@ class MainWindow(QMainWindow):
         """Returns the request that the controls describe. Raises Error if a value is invalid."""
         model = self.document.model
         options = self.options.values() | self.inputs.values()
+        self.sidebar.set_generating(bool(options.get("kv_cache")))
         values = self.bar.choices() | self.sidebar.dimensions(required="inputs_file" not in options) | options
         return Request((model and model.path) or "MODEL", values, quantised)
 

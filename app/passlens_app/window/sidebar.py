@@ -46,7 +46,7 @@ class Sidebar(QWidget):
 
     def __init__(self, document: Document) -> None:
         super().__init__()
-        self._document = document
+        self._document, self._generating = document, False
         self.name, self.facts = label(bold=True, wrap=True), label(faint=True, wrap=True)
         self.device = label(faint=True, wrap=True)
         self.absent = label("The model is not on this machine. Open it to compile.", faint=True, wrap=True)
@@ -96,18 +96,27 @@ class Sidebar(QWidget):
 
         Unless they are `required`, empty fields are left out: a file of inputs brings its own shapes.
         """
-        inputs, symbols = (
-            {name: field for name, field in fields.items() if required or field.text().strip()}
-            for fields in (self.shapes, self.symbols)
-        )
+        # With a KV cache, the compile itself says if it lacks a shape.
+        inputs = {name: x for name, x in self.shapes.items() if (required and not self._generating) or x.text().strip()}
+        symbols = {name: x for name, x in self.symbols.items() if x.isEnabled() and (required or x.text().strip())}
         shapes = {name: _read(field, f"the input '{name}' its sizes") for name, field in inputs.items()}
         sizes = {name: _read_dimension(name, field.text(), self.symbols) for name, field in symbols.items()}
         points = itertools.product(*map(dict.fromkeys, sizes.values()))
         grid = [dict(zip(sizes, point, strict=True)) for point in itertools.islice(points, MOST_RUNS + 1)]
         return {"input_dims": shapes, "dim_params": Several(grid) if len(grid) > 1 else grid[0]}
 
+    def set_generating(self, generating: bool) -> None:
+        """Turns off the fields that count tokens while a KV cache decides those sizes, or turns them on again."""
+        self._generating, cache = generating, self._document.model.kv_cache if self._document.model else None
+        for name, field in self.symbols.items():
+            field.setDisabled(is_decided := bool(generating and cache and name in cache.dimensions))
+            field.setPlaceholderText("by the KV cache" if is_decided else "size")
+
     def focus_empty_field(self) -> None:
-        if field := next((each for each in (*self.symbols.values(), *self.shapes.values()) if not each.text()), None):
+        if field := next(
+            (each for each in (*self.symbols.values(), *self.shapes.values()) if each.isEnabled() and not each.text()),
+            None,
+        ):
             field.setFocus()
 
     def clear_sizes(self) -> None:
@@ -173,6 +182,8 @@ class Sidebar(QWidget):
             sizes.update(zip(value.dims or (), shapes.get(value.name, ()), strict=False))
         sizes |= {name: size for name, size in (run.options.get("dim_params") or {}).items() if isinstance(size, str)}
         sizes |= run.ranges.ties if run.ranges else {}
+        if run.options.get("kv_cache") and model.kv_cache:  # its shapes are only those of a step
+            sizes = {name: size for name, size in sizes.items() if name not in model.kv_cache.dimensions}
         for name in self.symbols.keys() & sizes.keys():
             self.symbols[name].setText(str(sizes[name]))
         for name in self.shapes.keys() & shapes.keys():

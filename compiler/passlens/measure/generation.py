@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from passlens.errors import UnsupportedError
+from passlens.frontend.generation.dimensions import describe_kv_cache
 from passlens.frontend.model_file import ModelFile, ModelSource, open_model
 from passlens.inputs.summary import summarise_inputs, without_file_data
 from passlens.inputs.text import Text, counts_for, make_text, step_tokens_of
@@ -40,8 +41,11 @@ def generation_profiler(
     given: Mapping[str, Any],
     recorder: Recorder,
 ) -> GenerationProfiler | None:
-    """Returns a profiler if the model was compiled with a KV cache."""
-    model = open_model(compiled_part(source, options.until))
+    """Records whether the model is a decoder, and returns a profiler if it was compiled with a KV cache."""
+    model, info = open_model(compiled_part(source, options.until)), recorder.run.model
+    if info and (cache := describe_kv_cache(model)):
+        info.kv_cache = cache  # in place, since the thread that hashes the model reports this object too
+        recorder.emit(RunUpdated(model=info))
     return GenerationProfiler(model, program, checks, given, recorder) if isinstance(program, DecoderProgram) else None
 
 

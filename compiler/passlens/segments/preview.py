@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from passlens.errors import InputError, UnsupportedError
 from passlens.frontend.describe import describe
 from passlens.frontend.dims import GivenSizes
+from passlens.frontend.generation.dimensions import describe_kv_cache
+from passlens.frontend.generation.plan import plan_generation
 from passlens.frontend.model_file import ModelFile, ModelSource, open_model
 from passlens.frontend.parts import until
 from passlens.frontend.ranges.plan import plan_ranges
@@ -18,11 +20,14 @@ from passlens.ir.types import Shape
 from passlens.options import Options
 from passlens.profile.record import Engine, ModelInfo, Segment
 from passlens.profile.text.ranges import describe_ranges
+from passlens.runtime.generation.wording import describe_decoder
 from passlens.runtime.segments import Values
 from passlens.segments.admission import check_operators, noting_faults, whole_graph
 from passlens.segments.model_padding import ModelPadding
 from passlens.segments.part import Part, shapes_of
 from passlens.segments.planner import plan_segments
+
+_CAN_GENERATE = "This is a decoder with a KV cache. With --kv-cache N it generates, and needs no counts of tokens."
 
 
 @dataclass
@@ -43,6 +48,9 @@ def preview_model(source: ModelSource, options: Options, given: Values | None) -
     """
     model, options = until(open_model(source), options.until), options.with_shapes_of(given or {})
     found = Preview(info := describe(model))
+    info.kv_cache = describe_kv_cache(model)
+    if options.kv_cache:
+        return _of_decoder(found, model, options)
     sizes = GivenSizes.of(info.inputs, options.input_dims, options.dim_params)
     plan = plan_ranges(model, sizes) if sizes.ranges else None
     ranges = plan.record() if plan else None
@@ -66,6 +74,20 @@ def preview_model(source: ModelSource, options: Options, given: Values | None) -
         found.refusal = error
     if ranges:
         found.remark = " ".join(filter(None, [found.remark, describe_ranges(ranges, "On a CPU, inputs are padded to")]))
+    if info.kv_cache:
+        found.remark = " ".join(filter(None, [found.remark, _CAN_GENERATE]))
+    return found
+
+
+def _of_decoder(found: Preview, model: ModelFile, options: Options) -> Preview:
+    """Completes the preview of a model that is to generate with a KV cache."""
+    try:
+        with noting_faults(found.info, model, options):
+            plan = plan_generation(model, options)
+    except UnsupportedError as error:
+        found.refusal = error
+    else:
+        found.segments, found.remark = [], " ".join([describe_decoder(plan.decoder), *plan.warnings])
     return found
 
 

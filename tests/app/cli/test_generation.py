@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import passlens
+from passlens.profile import file
 from tests.support import decoders
 
 TOKENS = ("--kv-cache", "24", "--prompt-tokens", "6", "--new-tokens", "4")
@@ -67,6 +68,16 @@ def test_a_profile_s_winners_make_a_program_that_generates(profiled, model, comm
 def test_verify_follows_the_new_tokens(model, command, cache):
     status, out, _ = command("verify", model, "--kv-cache", "24", "--new-tokens", "12", *EAGER, "--cache", cache)
     assert (status, out.splitlines()[-1]) == (0, "Passed on cpu against ONNX Runtime over a prompt and 12 steps.")
+
+
+def test_a_decoder_at_one_size_is_told_of_the_kv_cache(model, command, tmp_path):
+    assert "With --kv-cache N it generates" in " ".join(command("inspect", model)[1].split())
+    sizes = [f"--dim-param={size}" for size in ("batch=1", "sequence=1", "past=3", "total=4")]
+    _, out, error = command("profile", model, *sizes, *EAGER, "--compile-only", "--json", "-o", tmp_path / "p.passlens")
+    action = json.loads(out)["runs"][0]["actions"][0]
+    assert action["kind"] == "kv_cache", error
+    assert action["command"][-5:] == ["--dim-param", "batch=1", "--compile-only", "--kv-cache", "256"]
+    assert file.load(tmp_path / "p.passlens").runs[0].model.kv_cache.dimensions == ["past", "sequence", "total"]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,12 @@
 """The window's views of a run with a KV cache."""
 
+import onnx
+
 from passlens.profile.record import Profile
 from passlens.profile.text.findings import findings
 from passlens_app.presentation.selection import Selection
+from tests.app.window.test_window import open_model
+from tests.support import decoders
 from tests.support.generated_runs import generated
 
 
@@ -40,3 +44,16 @@ def test_a_finding_on_the_prompt_opens_the_prompt(window):
     assert window.views["Kernels"].times.figure.title == "Prompt time by kernel"
     window.document.reveal("Kernels", Selection(problem="gemv"))
     assert window.views["Kernels"].times.figure.title == "Step time by kernel"
+
+
+def test_a_kv_cache_takes_the_place_of_the_sizes_that_count_tokens(qtbot, window, tmp_path):
+    onnx.save(decoders.decoder(decoders.GroupedQuery), tmp_path / "decoder.onnx")
+    open_model(qtbot, window, tmp_path / "decoder.onnx")
+    window.sidebar.symbols["sequence"].setText("1")
+    window.options.controls["kv_cache"].set_state("64")
+    window.options.controls["new_tokens"].set_state("5")
+    assert [name for name, field in window.sidebar.symbols.items() if field.isEnabled()] == ["batch"]
+    job = window.request().job
+    assert (job.options.dim_params, job.options.kv_cache, job.checks.tokens) == ({"batch": 1}, 64, (None, 5))
+    window.options.controls["kv_cache"].set_state("")
+    assert all(field.isEnabled() for field in window.sidebar.symbols.values())

@@ -15,6 +15,7 @@ from passlens.profile.advice.rules import (
     batch,
     caching,
     exporting,
+    kv_cache,
     less_tuning,
     migraphx,
     more_tuning,
@@ -36,6 +37,7 @@ Rule = Callable[[Run, Sequence[Run]], Iterable[Action]]
 RULES: Sequence[Rule] = (
     precision.keep_layers_in_float32,
     precision.widen_the_precision,
+    kv_cache.keep_the_kv_cache,
     precision.lower_the_precision,
     precision.name_the_kept_layers,
     less_tuning.tune_less,

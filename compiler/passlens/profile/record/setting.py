@@ -96,6 +96,14 @@ class Quantised:
 
 
 @dataclass
+class KvCacheInfo:
+    """What a decoder declares of its KV cache."""
+
+    dimensions: list[str] = field(default_factory=list)  # those that count tokens, which --kv-cache decides
+    buffer: Count | None = None  # the tokens that the cache has room for, if the model fixes that
+
+
+@dataclass
 class ModelInfo:
     """A model's identity, inputs, outputs and operators."""
 
@@ -111,6 +119,7 @@ class ModelInfo:
     unsupported: dict[str, list[str]] = field(default_factory=dict)  # node names by operator
     at_fault: dict[str, str] = field(default_factory=dict)  # why the model cannot run, by node
     export: Export | None = None  # for a PyTorch model, whose name and path are then those of its source
+    kv_cache: KvCacheInfo | None = None  # set if it is a decoder that can generate
     quantised: Quantised | None = None
 
 
