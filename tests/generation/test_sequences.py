@@ -45,7 +45,7 @@ def test_sequences_of_a_saved_program_live_side_by_side(target, tmp_path):
     [
         ({"input_ids": tokens(BATCH, CAPACITY - 3)}, "has 4 tokens and this call adds 37, but the KV cache holds 40"),
         ({"input_ids": tokens(BATCH, 0)}, "has no tokens"),
-        ({"input_ids": tokens(BATCH + 1, 1)}, r"has the shape \[3, 1\]"),
+        ({"input_ids": tokens(BATCH + 1, 1)}, "has 3 rows, and the program takes a batch of 2"),
         ({"input_ids": tokens(BATCH, 1) + 0.5}, "do not fit int64"),
         ({}, "'input_ids' is missing"),
         ([1, 2], "Inputs are a dict"),

@@ -37,7 +37,9 @@ _ROLES_BY_OPERATOR = {
 }
 _SELF_ATTENTION_ROLES = {3: Role.ATTENTION_MASK, 6: Role.END}
 _MAIN_INPUTS = ("decoder_input_ids", "input_ids", "inputs_embeds")
-_LONGEST_PROMPT = 2048  # by default; the arena must hold the logits of this many tokens
+# By default, one inference takes a prompt of up to 2,048 tokens. The arena must hold their logits, so a batch of over
+# four rows takes fewer.
+_LONGEST_PROMPT, _SHORTEST_PROMPT, _PROMPT_TOKENS = 2048, 128, 8192
 
 
 class Signature(Struct, frozen=True):
@@ -86,7 +88,8 @@ def signature_of(
     whole = _whole_buffer(wiring, caches, roles)
     if whole and capacity > whole:
         raise InputError(f"{model.name} has buffers for {whole} tokens. Give a KV cache of at most that size.")
-    counts = _counts(count, dim_params, capacity)
+    rows = sizes.shapes_for({name: span[-1] for name, span in sizes.ranges.items()})[main.name][0]
+    counts = _counts(count, dim_params, capacity, rows)
     return Signature(caches, supplied, dtypes, main.name, token_axes, counts, sizes, whole)
 
 
@@ -184,13 +187,15 @@ def _renamed(value: TensorInfo, token_axis: int | None) -> TensorInfo:
     return dataclasses.replace(value, dims=None if value.dims is None else dims)
 
 
-def _counts(declared: int | str | None, dim_params: Mapping[str, int | str], capacity: int) -> range:
+def _counts(declared: int | str | None, dim_params: Mapping[str, int | str], capacity: int, rows: int) -> range:
+    """Returns the numbers of new tokens that a first inference takes."""
     if isinstance(declared, int):
         if not 0 < declared <= capacity:
             raise InputError(f"The model takes {declared} tokens at a time. Give a KV cache of at least that size.")
         return range(declared, declared + 1)
-    size = dim_params.get(declared or "", _LONGEST_PROMPT)
-    most = size if isinstance(size, int) else (range_of(size) or [_LONGEST_PROMPT])[-1]
+    default = min(max(_PROMPT_TOKENS // max(rows, 1), _SHORTEST_PROMPT), _LONGEST_PROMPT)
+    size = dim_params.get(declared or "", default)
+    most = size if isinstance(size, int) else (range_of(size) or [default])[-1]
     return range(1, min(max(most, 1), capacity) + 1)
 
 

@@ -32,6 +32,14 @@ class CacheMemory(Struct, eq=False):
     replays: dict[CompiledProgram, Replay]
 
 
+class Place(Struct, frozen=True):
+    """A part of a tensor: some runs of elements, `stride` apart, the first of which begins at `start`."""
+
+    runs: int
+    stride: int
+    start: int
+
+
 class _Inference(Struct, frozen=True):
     program: CompiledProgram
     replay: Replay
@@ -54,10 +62,10 @@ class Engine:
         replays = {program: each.replay for program, each in self._loaded.items()}
         self._first = CacheMemory(loaded.loader.cache(self._bytes), Resources(self.device), replays)
         self.idle, self._others = [self._first], list[CacheMemory]()
-        self._results = ResultPool(self.device)
+        self.results = ResultPool(self.device)
         self.pieces = functools.lru_cache(_REMEMBERED_CALLS)(functools.partial(pieces_of, padded))
         self.last: list[_Inference] = []  # those of the last call
-        loaded.loader.resources.on_release(functools.partial(_release, self._results, self._others))
+        loaded.loader.resources.on_release(functools.partial(_release, self.results, self._others))
 
     def take_cache(self, zeroed: bool) -> CacheMemory:
         """Returns the memory for a new sequence's cache."""
@@ -84,7 +92,7 @@ class Engine:
         loaded = self._loaded[piece.program]
         if (replay := memory.replays.get(piece.program)) is None:
             replay = memory.replays[piece.program] = memory.resources.record(loaded.calls_with({}, memory.address))
-        self._results.wait_if_far_ahead()
+        self.results.wait_if_far_ahead()
         self._send(loaded, tensors := {**tensors, **piece.lengths})
         replay.start()
         self.last.append(_Inference(piece.program, replay, tensors))
@@ -97,16 +105,18 @@ class Engine:
             for name, tensor in piece.outputs.items()
         }
 
-    def keep_on_device(self, piece: Piece, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
-        """Returns the results of the piece that was started last as tensors on the GPU, without waiting for it."""
-        loaded, results = self._loaded[piece.program], self._results.take(piece.outputs, inputs)
-        for name, (_, address) in results.items():
-            if size := piece.outputs[name].bytes:
-                self.device.queue_copy(address, loaded.address_of(loaded.linked.outputs[name]), size)
-        return {name: tensor for name, (tensor, _) in results.items()}
+    def copy_result(self, piece: Piece, name: str, address: int, place: Place) -> None:
+        """Queues the copy of a result of the piece that was started last, into a tensor at this address."""
+        loaded, result = self._loaded[piece.program], piece.outputs[name]
+        source, element = loaded.address_of(loaded.linked.outputs[name]), result.dtype.size
+        runs = 1 if place.runs * place.stride == result.size else place.runs  # with no gaps, one copy will do
+        for run in range(runs if result.size else 0):
+            size = result.bytes // runs
+            self.device.queue_copy(address + (run * place.stride + place.start) * element, source + run * size, size)
 
     def to_device(self, arrays: Mapping[str, Array], types: Mapping[str, TensorType]) -> dict[str, Any]:
-        results = self._results.take({name: TensorType(types[name].dtype, x.shape) for name, x in arrays.items()}, None)
+        """Returns results that were put together on the host as tensors on the GPU."""
+        results = self.results.take(types, None)
         for name, (_, address) in results.items():
             if arrays[name].size:
                 self.device.upload(address, np.ascontiguousarray(arrays[name]))

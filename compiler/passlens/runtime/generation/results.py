@@ -68,7 +68,7 @@ class ResultPool:
     def _wait(self) -> None:
         dropped = [self._dropped.popleft() for _ in range(len(self._dropped))]
         self.device.wait_for_all_streams()
-        self._borrowed.clear()
+        del self._borrowed[:-1]  # the latest call may not have been queued yet
         self._spare += dropped
         while len(self._spare) > _MOST_KEPT:
             self._free(self._spare.pop(0))

@@ -11,9 +11,9 @@ import numpy as np
 
 from passlens.errors import Error, InputError
 from passlens.ir.types import Array, DType, TensorType
-from passlens.runtime.generation.decoder import BATCH, NEW_MASK, PAST, STARTS, TOKENS, Decoder, Role, shape_of
-from passlens.runtime.generation.engine import CacheMemory, Engine
-from passlens.runtime.generation.pieces import Piece
+from passlens.runtime.generation.call import Call
+from passlens.runtime.generation.decoder import BATCH, PAST, TOKENS, Decoder, Role, shape_of
+from passlens.runtime.generation.engine import Engine
 from passlens.runtime.generation.rows import Placement, Rows
 from passlens.runtime.input_checks import Tensor, checked_tensors, named_tensors
 from passlens.system.resource_errors import explaining_resource_errors
@@ -61,7 +61,7 @@ class Sequence:
             on_device = not all(isinstance(tensor, np.ndarray) for tensor in tensors.values())
             kept = tensors.keys() - {*decoder.token_axes, *decoder.per_call}
             held = self._held | {name: engine.to_host(name, tensors[name]) for name in kept}
-            results = _Call(decoder, engine, rows, placement, sizes).run(self._memory, tensors | held, on_device)
+            results = Call(decoder, engine, rows, placement, sizes).run(self._memory, tensors | held, on_device)
             self._rows, self._held, self._sizes = placement.after, held, sizes
         return results
 
@@ -89,6 +89,12 @@ class Sequence:
             expected = {name: x for name, x in self._types.items() if name in inputs or name not in self._held}
         tensors = named_tensors(given, expected)
         shapes = {name: tensor.shape for name, tensor in (*self._held.items(), *tensors.items())}
+        main = shapes[decoder.tokens]
+        if isinstance(batch := decoder.ranges.inputs[decoder.tokens][0], int) and len(main) > 1 and main[0] != batch:
+            raise InputError(
+                f"The input '{decoder.tokens}' has {main[0]} rows, and the program takes a batch of {batch}. Compile "
+                "it with a size or a range for the batch's dimension, in dim_params or --dim-param."
+            )
         decoder.ranges.check(shapes)
         sizes = {**decoder.ranges.sizes_of(shapes), BATCH: shapes[decoder.tokens][0]}
         for name, size in self._sizes.items():
@@ -138,53 +144,3 @@ class Sequence:
                     f"mark any padding in '{decoder.mask}'."
                 )
         return placement
-
-
-class _Call:
-    """The inferences of one call. There are several if no padded program takes all its tokens at once."""
-
-    def __init__(
-        self, decoder: Decoder, engine: Engine, rows: Rows, placement: Placement, sizes: Mapping[str, int]
-    ) -> None:
-        self._decoder, self._engine, self._rows, self._placement = decoder, engine, rows, placement
-        self._sizes, self._pieces = sizes, engine.pieces(rows.length, placement.real.shape[1], tuple(sizes.items()))
-        if decoder.per_call and len(self._pieces) > 1:
-            raise InputError(
-                f"This call would take several inferences, and '{decoder.per_call[0]}' may differ between them. Give "
-                f"at most {self._pieces[0].count} token(s) in it."
-            )
-
-    def run(self, memory: CacheMemory, tensors: dict[str, Tensor], on_device: bool) -> dict[str, Any]:
-        decoder, engine, placement = self._decoder, self._engine, self._placement
-        engine.last = []
-        if len(self._pieces) == 1 and placement.order is None:
-            (piece,) = self._pieces
-            engine.start(piece, memory, tensors | self._supplied(0, piece))
-            return engine.keep_on_device(piece, tensors) if on_device else engine.download(piece)
-
-        tokens = {name: engine.to_host(name, tensors[name]) for name in decoder.token_axes}
-        if placement.order is not None:
-            tokens = {name: placement.moved(tokens[name], axis) for name, axis in decoder.token_axes.items()}
-        parts, first = [], 0
-        for piece in self._pieces:
-            span = range(first, first + piece.count)
-            own = {
-                name: np.ascontiguousarray(tokens[name].take(span, axis)) for name, axis in decoder.token_axes.items()
-            }
-            engine.start(piece, memory, tensors | own | self._supplied(first, piece))
-            parts.append(engine.download(piece))
-            first += piece.count
-        results = parts[-1]
-        for name, axis in decoder.output_axes.items():
-            if axis is not None:
-                joined = np.concatenate([part[name] for part in parts], axis)
-                results[name] = joined if placement.order is None else placement.restored(joined, axis)
-        return engine.to_device(results, piece.outputs) if on_device else results
-
-    def _supplied(self, first: int, piece: Piece) -> dict[str, Array]:
-        """Returns the inputs that the sequence supplies to a piece, which begins at the call's token `first`."""
-        sizes = {**self._sizes, PAST: self._rows.length + first, TOKENS: piece.count}
-        span = slice(first, first + piece.count)
-        starts, positions, read = self._rows.starts + first, self._placement.positions[:, span], piece.program.inputs
-        values = {name: x.value(sizes, starts, positions) for name, x in self._decoder.supplied.items() if name in read}
-        return values | {STARTS: starts, NEW_MASK: self._placement.real[:, span].astype(np.int32, order="C")}
