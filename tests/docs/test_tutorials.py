@@ -5,11 +5,15 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import onnx
 import pytest
 
+import passlens
 from passlens.profile import file
+from tests.support import decoders
 from tests.support.graphs import Model
 from tests.support.paths import ROOT
 
@@ -67,6 +71,22 @@ def test_the_deployed_program_serves_a_sentence_of_any_length(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     exec(*blocks("tasks/deploy.md", "python"), {})
     assert capsys.readouterr().out == "(1, 11)\n"
+
+
+def test_the_saved_decoder_generates(tmp_path, monkeypatch, capsys):
+    model = decoders.decoder(decoders.GroupedQuery, tokens=1)  # with steps alone, it has a third of the kernels
+    onnx.save(model, tmp_path / "smollm.onnx")
+    run_script(re.sub(r"hf:\S+ --save-onnx", "", "".join(blocks("tasks/generate.md", "sh"))), tmp_path)
+    tokenizer = SimpleNamespace(encode=lambda text: SimpleNamespace(ids=[3, 1, 4]), decode=lambda ids: f"{ids[0]} ")
+    stand_in = SimpleNamespace(Tokenizer=SimpleNamespace(from_pretrained=lambda name: tokenizer))
+    monkeypatch.setitem(sys.modules, "tokenizers", stand_in)
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks("tasks/generate.md", "python"), {})
+    text = [3, 1, 4, *map(int, capsys.readouterr().out.split())]
+    with passlens.load("smollm.plx") as program:
+        logits = decoders.reference_logits(model, program.decoder, [{"input_ids": np.array([[x]])} for x in text[:-1]])
+    assert [int(each.argmax()) for each in logits[2:]] == text[3:]
+    assert len(text) == 35
 
 
 def test_the_regression_tutorial_finds_the_bloated_list_and_trims_it(tmp_path):
