@@ -19,15 +19,17 @@ from tests.support import precision_graphs as graphs
 from tests.support.harness import TARGETS
 
 
-def compiled(built, keep, target="cpu", precision="fp16", **options):
-    """Returns the run, with its verdict."""
-    m, output = built
-    inputs = None if "dim_params" in options else m.feeds
-    model = m.proto(output)
-    with passlens.compile(model, target, "eager", precision, keep_float32=keep, inputs=inputs, **options) as program:
-        run = program.profile.runs[0]
-        run.verification = verify_program(model, program, None, inputs or {}, locate=False)[0]
-    return run
+@pytest.fixture
+def compiled(cache):
+    def run_with_verdict(built, keep, target="cpu", precision="fp16"):
+        m, output = built
+        model, options = m.proto(output), {"keep_float32": keep, "inputs": m.feeds, "cache": cache}
+        with passlens.compile(model, target, "eager", precision, **options) as program:
+            run = program.profile.runs[0]
+            run.verification = verify_program(model, program, None, m.feeds, locate=False)[0]
+        return run
+
+    return run_with_verdict
 
 
 def modules(nodes):
@@ -55,35 +57,35 @@ def test_a_name_is_a_layer_a_node_or_a_pattern(naming, name, expected):
     assert [node.lstrip("/") for node in nodes_named(graph, [name], "--flag")] == expected
 
 
-def test_a_name_that_matches_nothing_gets_near_names():
+def test_a_name_that_matches_nothing_gets_near_names(compiled):
     with pytest.raises(OptionError, match=r"'block\.1/dwon', which matches no layer.*Did you mean 'block\.1/down'"):
         compiled(graphs.large_residual(), ["block.1/dwon"])
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_a_kept_layer_cures_an_overflow_and_no_other_matmul_changes(target):
+def test_a_kept_layer_cures_an_overflow_and_no_other_matmul_changes(target, compiled):
     run = compiled(graphs.large_residual(), ["block.1/down"], target)
     assert run.verification.status is Verdict.PASSED
     assert modules(run.kept_float32.nodes) == float32_matmuls(run) == ["block.1/down"]
 
 
-def test_another_layer_does_not_cure_it():
+def test_another_layer_does_not_cure_it(compiled):
     assert compiled(graphs.large_residual(), ["block.2/down"]).verification.status is Verdict.FAILED
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_keeping_every_layer_gives_float32_results(target):
+def test_keeping_every_layer_gives_float32_results(target, compiled):
     assert compiled(graphs.attention(), ["*"], target, "bf16").verification.error < 1e-5
 
 
-def test_an_attention_is_kept_whole_and_a_kept_projection_is_not_merged():
+def test_an_attention_is_kept_whole_and_a_kept_projection_is_not_merged(compiled):
     run = compiled(graphs.attention(), ["mix", "k"], "interpreter")
     assert sorted(float32_matmuls(run)) == ["attention/k", "attention/mix"]
     assert run.verification.status is Verdict.PASSED
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_auto_keeps_only_the_node_that_first_overflows(target):
+def test_auto_keeps_only_the_node_that_first_overflows(target, compiled):
     run = compiled(graphs.large_residual(), ["auto"], target)
     search = run.kept_float32.search
     assert run.verification.status is Verdict.PASSED and float32_matmuls(run) == []
@@ -92,25 +94,25 @@ def test_auto_keeps_only_the_node_that_first_overflows(target):
     assert (search.after_us is None) == (target == "interpreter")
 
 
-def test_auto_finds_a_layer_that_loses_digits():
+def test_auto_finds_a_layer_that_loses_digits(compiled):
     run = compiled(graphs.cancellation(), ["auto"])
     assert run.verification.status is Verdict.PASSED and run.kept_float32.search.error_before > 0.01
     assert modules(run.kept_float32.nodes) == ["cancel"]
 
 
-def test_auto_keeps_nothing_of_a_model_that_passes():
+def test_auto_keeps_nothing_of_a_model_that_passes(compiled):
     kept = compiled(graphs.chain(layers=1), ["auto"]).kept_float32
     assert (kept.nodes, kept.search.trials, kept.search.passed) == ([], 1, True)
 
 
-def test_auto_needs_the_device():
+def test_auto_needs_the_device(compiled):
     with pytest.raises(OptionError, match="no gfx942 device"):
         compiled(graphs.chain(), ["auto"], "hip:gfx942")
 
 
-def test_a_saved_program_for_a_range_records_and_honours_the_choice(tmp_path):
+def test_a_saved_program_for_a_range_records_and_honours_the_choice(tmp_path, cache):
     m, output = graphs.large_residual(blocks=2, rows="n")
-    options = {"keep_float32": ["block.1/down"], "dim_params": {"n": "9..16"}}
+    options = {"keep_float32": ["block.1/down"], "dim_params": {"n": "9..16"}, "cache": cache}
     with passlens.compile(m.proto(output), "cpu", "eager", "fp16", **options) as program:
         program.save(tmp_path / "m.plx")
     with passlens.load(tmp_path / "m.plx") as loaded:
@@ -128,13 +130,13 @@ def test_a_kept_attention_has_its_kv_cache_in_float32():
         assert kinds == ["f32", "f32", "f16", "f16"]
 
 
-def test_auto_cures_a_decoder_with_a_kv_cache():
+def test_auto_cures_a_decoder_with_a_kv_cache(cache):
     class LargeResidual(decoders.Attention):
         def attend(self, layer, *parts):
             return self.Mul(self.Softmax(super().attend(layer, *parts)), 1e7)
 
     model = LargeResidual().build()
-    with passlens.compile(model, "cpu", "eager", "fp16", kv_cache=8, keep_float32=["auto"]) as program:
+    with passlens.compile(model, "cpu", "eager", "fp16", kv_cache=4, keep_float32=["auto"], cache=cache) as program:
         search = program.profile.runs[0].kept_float32.search
         assert verify_program(model, program, None, {})[0].status is Verdict.PASSED
     assert search.error_before is None and 1 <= len(search.nodes) <= 3

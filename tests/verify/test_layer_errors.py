@@ -1,5 +1,7 @@
 """Plants errors of known place and size, by compiling a changed model and measuring it against the true one."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from passlens.frontend.model_file import open_model
 from passlens.options import Precision
 from passlens.verify.example import make_example
 from passlens.verify.layer_errors import measure_layer_errors
+from tests.quantising.models import quantised, saved
 from tests.support import precision_graphs as graphs
 from tests.support.harness import TARGETS
 from tests.support.precision_graphs import ROWS, WIDTH, Scoped
@@ -87,7 +90,7 @@ def test_a_result_that_only_resembles_a_tensor_is_not_blamed():
 
 
 def test_a_quantised_model_is_measured_against_its_float_model():
-    def quantised(steps):
+    def rounded(steps):
         m = Scoped()
         x = m.input(ROWS, WIDTH)
         for number, step in enumerate(steps):
@@ -96,9 +99,27 @@ def test_a_quantised_model_is_measured_against_its_float_model():
             x = m.DequantizeLinear(m.QuantizeLinear(x, *grid), *grid) if step else m.Identity(m.Identity(x))
         return m, x
 
-    m, output = quantised([0, 0, 0])
-    found = errors(quantised([0.01, 0.1, 0.01]), float_model=open_model(m.proto(output)))
+    m, output = rounded([0, 0, 0])
+    found = errors(rounded([0.01, 0.1, 0.01]), float_model=open_model(m.proto(output)))
     # Rounding to a step has a root mean square error of step / sqrt(12), and these values have one of about 0.5.
     assert found["fc1"].added == pytest.approx(0.1 / 12**0.5 / 0.5, rel=0.25)
     assert found["fc0"].added < 0.01 and found["fc1"].range == pytest.approx(12.8)
-    assert max(error.added for error in errors(quantised([0.01, 0.1, 0.01])).values()) < 0.005
+    assert max(error.added for error in errors(rounded([0.01, 0.1, 0.01])).values()) < 0.005
+
+
+def test_diff_lines_up_a_float_model_with_its_quantised_form(tmp_path, command, cache):
+    m = Scoped()
+    x = m.at("even").MatMul(m.input(1, 64, name="x", declared=["batch", 64]), m.weights(64, 64))
+    weights = m.weights(64, 64)
+    weights[0] *= 30  # it sets each column's scale, and multiplies a zero
+    x = m.at("spiky").MatMul(m.at("gate").Mul(x, np.float32([0] + [1] * 63)), weights)
+    model, data = saved(tmp_path, m, x)
+    quantised(model, data, int4 := tmp_path / "int4.onnx", form="int4")
+    for path in (model, int4):
+        flags = "--target=cpu", "--mode=eager", "--dim-param=batch=8", "--layer-errors", "--cache", cache
+        assert command("profile", path, *flags, "-o", f"{path}.passlens")[0] == 0
+    (found,) = json.loads(command("diff", f"{model}.passlens", f"{int4}.passlens", "--json")[1])["comparisons"]
+    assert found["verdict"].startswith("int4.onnx is float.onnx quantised to int4")
+    spiky, even = found["layer_errors"][:2]
+    assert (spiky["name"], even["name"]) == ("spiky", "even") and spiky["new"]["error"] > 3 * even["new"]["error"]
+    assert spiky["base"]["error"] < ROUNDING and spiky["base"]["time_us"] > 0 and spiky["new"]["time_us"] > 0

@@ -137,8 +137,8 @@ def _bars(title: str, rows: Sequence[tuple[tuple[str, ...], str, float | None]],
             Selection(layer=path),
             name,
             math.copysign(min(abs(value), 1.25 * top), value) / unit,
-            _ERROR if math.isfinite(value) else _NOT_FINITE,
-            error_text(value if math.isfinite(value) else math.inf),
+            _NOT_FINITE if value == math.inf else _ERROR,
+            error_text(value) if value != -math.inf else "finite again",
         )
         for path, name, value in rows
         if value
@@ -147,12 +147,14 @@ def _bars(title: str, rows: Sequence[tuple[tuple[str, ...], str, float | None]],
 
 
 def comparison_notes(base: Run, new: Run) -> list[str]:
-    """Says for each run what its errors are measured against, or how to get them."""
-    remedy = "Profile it with --layer-errors to get its errors."
-    return [
-        f"{side}: {precision.reference_note(run) if run.layer_errors else remedy}"
-        for side, run in (("Baseline", base), ("New", new))
-    ]
+    """Returns notes on a run that has no errors, and on a quantised one's reference."""
+    notes = []
+    for side, run in (("Baseline", base), ("New", new)):
+        if run.layer_errors is None:
+            notes.append(f"{side}: it has no errors by layer. Profile it with --layer-errors.")
+        elif run.layer_errors.float_model or run.layer_errors.is_quantised:
+            notes.append(f"{side}: {precision.reference_note(run)}")
+    return notes
 
 
 def error_run(run: Run) -> Action | None:

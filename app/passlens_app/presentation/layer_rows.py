@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from passlens.profile.analysis import segments
-from passlens.profile.analysis.layer_errors import LayerError, error_tree
+from passlens.profile.analysis.layer_errors import LayerError, error_tree, kept_layers_of
 from passlens.profile.analysis.layers import Layer
 from passlens.profile.record import Run, RunState
 from passlens.profile.text import facts, precision, units
@@ -29,11 +29,15 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The layer's name, followed by the number of repeated blocks if they are grouped at this row."""
+        """The layer's name, followed by the number of blocks that are grouped at this row, and if it is kept."""
         layer = self.layer
         above = len(layer.parent.repeats) if layer.parent else 0
         is_grouped_here = 0 < above < len(layer.repeats) and layer.name != layer.repeats[0].name
-        return f"{layer.name} ({len(layer.repeats) // above})" if is_grouped_here else self.layers.tree.title(layer)
+        name = f"{layer.name} ({len(layer.repeats) // above})" if is_grouped_here else self.layers.tree.title(layer)
+        members, all_kept = layer.repeats or (layer,), kept_layers_of(self.layers.tree)
+        if not (kept := sum(member in all_kept for member in members)):
+            return name
+        return f"{name} · float32" if kept == len(members) else f"{name} · {kept} in float32"
 
     @property
     def kernel(self) -> str:

@@ -21,6 +21,11 @@ from passlens.verify.reference.session import NoReference, reference_outputs
 Tensors = Mapping[str, Array]
 
 
+def float_model_for(model: ModelFile, given: str | None) -> ModelFile | None:
+    """Opens the `given` float model, or else the one that the model's file names, if that is found."""
+    return open_model(given) if given else float_model_of(model)
+
+
 def record_float_error(
     source: ModelSource, given: str | None, inputs: Tensors, outputs: Tensors, recorder: Recorder
 ) -> None:
@@ -32,7 +37,7 @@ def record_float_error(
         recorder.progress("comparing with the float model")
         model = open_model(source)
         try:
-            original = open_model(given) if given else float_model_of(model)
+            original = float_model_for(model, given)
         except Error as error:
             recorder.warn(f"The error against the float model is unknown. {error}")
             return

@@ -76,7 +76,7 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
             if checks.layer_errors:
                 from passlens.measure.layer_errors import record_layer_errors
 
-                record_layer_errors(model, program, options, inputs, recorder)
+                record_layer_errors(model, program, options, checks, inputs, recorder)
             if recorder.run.on_nvidia:
                 _look_inside(program, inputs, checks, recorder)  # last, since it may close the program
         if checks.time_reference:

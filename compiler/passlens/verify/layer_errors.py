@@ -35,7 +35,7 @@ def measure_layer_errors(
     _ = (in_float or references).first
     measure = _Measure(default_limit(precision, example.dtypes), in_float)
     tensors = list(measure.of(program, references, example.inputs))
-    return LayerErrors(tensors, float_model.name if float_model else None)
+    return LayerErrors(tensors, float_model.name if float_model else None, references.is_quantised)
 
 
 class _Measure:

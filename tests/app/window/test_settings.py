@@ -50,6 +50,7 @@ def test_every_option_can_be_set_and_the_commands_ask_for_the_same(qtbot, monkey
     set_everything(window)
     offered = {*window.bar.choices(), *window.sidebar.dimensions(), *window.options.controls, *window.inputs.values()}
     offered |= {"time_reference", "shared_answers"}  # a sweep sets these itself
+    offered.add("float32_nodes")  # it follows from keep_float32
     assert {field.name for kind in (Options, Checks) for field in dataclasses.fields(kind)} <= offered
     assert ENTERED.keys() <= window.options.values().keys()
 

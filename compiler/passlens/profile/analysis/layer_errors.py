@@ -49,6 +49,7 @@ class ErrorTree:
         self._counted_in: dict[Layer, Layer] = {}
         for number, tensor in enumerate(tensors):
             owners = self._named(tensor.anchors) or self._named([tensor.node])
+            owners = [owner for owner in owners if owner.shares] or owners
             for layer in {tree.root, *(layer for owner in owners for layer in owner.lineage())}:
                 self._numbers[layer].append(number)
             for carried in self._named(tensor.carried) if owners else ():
@@ -91,6 +92,19 @@ def error_tree(tree: LayerTree) -> ErrorTree:
 @functools.lru_cache(maxsize=8)
 def _cached(tree: LayerTree, count: int) -> ErrorTree:
     return ErrorTree(tree, tree.run.layer_errors.tensors if tree.run and tree.run.layer_errors else [])
+
+
+def kept_layers_of(tree: LayerTree) -> frozenset[Layer]:
+    """Returns the layers that the run keeps wholly in float32."""
+    kept = tree.run.kept_float32 if tree.run else None
+    return _with_parts(tree) if kept and kept.nodes else frozenset()
+
+
+@functools.lru_cache(maxsize=8)
+def _with_parts(tree: LayerTree) -> frozenset[Layer]:
+    assert tree.run and tree.run.kept_float32
+    outermost = layers_of_nodes(tree, tree.run.kept_float32.nodes)
+    return frozenset(each for layer in outermost for each in (layer, *layer.walk()) if each.nodes)
 
 
 def layers_of_nodes(tree: LayerTree, names: Sequence[str]) -> list[Layer]:

@@ -25,6 +25,7 @@ _NAMING_OPTIONS = (
     "tune_list_length",
     "until",
     "data_bound",
+    "keep_float32",
 )
 _DISTINCTIONS: tuple[_Fact, ...] = (
     lambda run: run.model_name,

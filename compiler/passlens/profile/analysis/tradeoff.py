@@ -14,7 +14,7 @@ from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage, Verdict
 
 _WORST_FIRST = (Verdict.FAILED, Verdict.NOT_RUN, Verdict.INCONCLUSIVE, Verdict.PASSED)
-_SHAPING_OPTIONS = ("precision", "pins", "skip_passes", "add_passes", "threads", "jobs", "opt_level")
+_SHAPING_OPTIONS = ("precision", "keep_float32", "pins", "skip_passes", "add_passes", "threads", "jobs", "opt_level")
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,7 @@ class Kind(StrEnum):
     SKIPS = "skips"
     PROBLEMS = "problems"
     CACHE = "cache"
+    PRECISION = "precision search"
     PARALLELISM = "parallelism"
     PASS = "pass"
     STAGE = "stage"
@@ -37,7 +38,7 @@ class Kind(StrEnum):
 
 
 # These causes follow from the work that a run did, and not from how fast the machine happened to be.
-STRUCTURAL = (Kind.CANDIDATES, Kind.SKIPS, Kind.PROBLEMS, Kind.CACHE)
+STRUCTURAL = (Kind.CANDIDATES, Kind.SKIPS, Kind.PROBLEMS, Kind.CACHE, Kind.PRECISION)
 
 
 class Unexplained(Enum):
@@ -96,11 +97,14 @@ def attribute(base: Run, new: Run) -> list[Cause]:
     parts: dict[Kind, float] = defaultdict(float)
     if divisible:
         (_share_by_count if by_count else _share_by_worker_time)(base, new, parts)
+    searches = [{span.name for span in run.spans if span.stage is Stage.PRECISION} for run in (base, new)]
     causes = []
     for change in pass_changes(base, new):
         in_warm_run = change.before if base.cache == "warm" else change.after
         if _is_cache_work(change, base, new) or (is_served and (change.name in tuning or in_warm_run is None)):
             parts[Kind.CACHE] += change.delta
+        elif change.name in searches[0] ^ searches[1]:
+            parts[Kind.PRECISION] += change.delta
         elif not divisible or change.name not in tuning:
             causes.append(_pass_cause(change))
     rest = new.compile_s - base.compile_s - sum(cause.seconds for cause in causes) - sum(parts.values())

@@ -35,7 +35,9 @@ class ErrorChange:
 
     @property
     def growth(self) -> float:
-        """How much more error the layer adds in the new run."""
+        """How much more error the layer adds in the new run. It is 0 if an earlier overflow hides that."""
+        if any(side.error and side.added is None for side in (self.before, self.after)):
+            return 0.0
         before, after = self.before.added or 0.0, self.after.added or 0.0
         return 0.0 if before == after else after - before  # both may be infinite
 

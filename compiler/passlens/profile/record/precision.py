@@ -34,6 +34,7 @@ class LayerErrors:
 
     tensors: list[TensorError]
     float_model: str | None = None  # set if a quantised model was compared with its float model, and not with itself
+    is_quantised: bool = False
 
 
 @dataclass

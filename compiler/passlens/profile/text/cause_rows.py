@@ -20,6 +20,7 @@ _TITLES = {
     Kind.SKIPS: ("more time in skipped configs", "less time in skipped configs"),
     Kind.PROBLEMS: ("more or costlier kernels", "fewer or cheaper kernels"),
     Kind.CACHE: ("cache state", "cache state"),
+    Kind.PRECISION: ("a search for float32 layers", "no search for float32 layers"),
     Kind.PARALLELISM: ("less parallelism in tuning", "more parallelism in tuning"),
     Kind.OTHER: ("outside any pass", "outside any pass"),
 }

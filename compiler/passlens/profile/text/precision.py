@@ -43,8 +43,13 @@ def range_text(error: LayerError) -> str:
 
 def reference_note(run: Run) -> str:
     """Says what the errors are measured against."""
-    float_model = run.layer_errors and run.layer_errors.float_model
-    return f"Errors are against the float model, {float_model}." if float_model else "Errors are against the reference."
+    if (errors := run.layer_errors) and errors.float_model:
+        return f"Errors are against the float model, {errors.float_model}."
+    if errors and errors.is_quantised:
+        return (
+            "Errors are against the quantised model's own reference. Give --float-model to see what quantising loses."
+        )
+    return "Errors are against the reference."
 
 
 def worst_layer(run: Run) -> tuple[Layer, str] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
 
 from passlens.profile.analysis.disturbance import compile_was_disturbed
@@ -28,11 +29,26 @@ _SHAPING = {
 def verdict(comparison: Comparison) -> str:
     """Returns the verdict of a comparison, in one to three sentences."""
     base, new, sentences = comparison.base, comparison.new, []
-    if other_work := comparison.other_work:
+    if quantised := _quantised_form(base, new) or _quantised_form(new, base):
+        sentences.append(quantised)
+    elif other_work := comparison.other_work:
         sentences.append(f"The runs do different work: {', '.join(other_work[:3])}.")
     if base.engine != new.engine:
         sentences.append(f"This compares {new.engine} with {base.engine}.")
     return " ".join([*sentences, _change(comparison)])
+
+
+def _quantised_form(original: Run, run: Run) -> str | None:
+    """Says that a run is of the other run's model in quantised form, if it is, and if nothing else differs."""
+    origin = run.model.quantised if run.model else None
+    if origin is None or origin.float_sha256 != original.workload.sha256:
+        return None
+    if original.workload.differences(
+        dataclasses.replace(run.workload, model=original.model_name, sha256=origin.float_sha256)
+    ):
+        return None
+    error = "" if origin.error is None else f", with an error of {origin.error:.2g} against it"
+    return f"{run.model_name} is {original.model_name} quantised{f' to {origin.form}' if origin.form else ''}{error}."
 
 
 def _change(comparison: Comparison) -> str:

@@ -13,7 +13,7 @@ from passlens.profile.analysis.kernels import KernelSummary, kernel_sum_us, kern
 from passlens.profile.analysis.layer_errors import layers_of_nodes
 from passlens.profile.analysis.layer_names import name_of
 from passlens.profile.analysis.layers import layer_tree
-from passlens.profile.record import Metric, Run, Stage, Verdict
+from passlens.profile.record import InputSource, Metric, Run, Stage, Verdict
 from passlens.profile.text import units
 from passlens.profile.text.findings import Evidence, Finding
 from passlens.profile.text.precision import worst_layer
@@ -118,12 +118,16 @@ def keep_layers_in_float32(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     found, text = run.verification.divergence, _failure(run)
     why = Finding(text, Evidence.KERNELS, problem=found.problem if found else None)
     if worst := worst_layer(run):
-        why = Finding(f"{text.partition('. ')[0].rstrip('.')}. {worst[1]}", Evidence.LAYERS, layer=worst[0].path)
+        why = Finding(
+            f"{text.partition('. ')[0].rstrip('.')}. {worst[1]}", Evidence.LAYERS, layer=worst[0].path, chart="errors"
+        )
     effects = [effect_on(run, Metric.ERROR), effect_on(run, Metric.LATENCY)]
     changes = {"keep_float32": [*kept, AUTO], **commands.family_pins(run)}
     # An overflow has a place, so few layers cure it. Rounding errors are often spread over all layers.
     weight = 1.1 if run.verification.error is None or run.precision != "bf16" else 0.5
-    how = f"The other layers stay in {run.precision}. The search is for these inputs, so give real ones."
+    how = f"The other layers stay in {run.precision}."
+    if any(each.source is InputSource.GENERATED for each in run.inputs):
+        how += " The choice holds for inputs like the run's, so give real ones with --inputs."
     yield Action("keep_float32", "Keep a few layers in float32", why, effects, changes, weight=weight, how=how)
 
 
