@@ -262,7 +262,10 @@ def _tuning_steps(run: Run, problems: Sequence[Problem], whole_s: float) -> list
     searched = [(span, p, c) for _, p, c in rounds if (span := builds.get((p.id, c.config)))]
     if searched and any(candidate.outcome is Outcome.UNPROMISING for _, candidate in run.candidates()):
         began = min(span.start for span, _, _ in searched)
-        steps = [(min(span.start + span.seconds - began, whole_s), p, c) for span, p, c in searched]
+        # What is built for the trials lies beyond any budget.
+        trials = [span for span in run.spans if span.name == "try_in_model"]
+        late = {x.id for x, _, _ in searched if any(0 <= x.start - trial.start <= trial.seconds for trial in trials)}
+        steps = [(whole_s if x.id in late else min(x.start + x.seconds - began, whole_s), p, c) for x, p, c in searched]
         return sorted(steps, key=lambda step: step[0])
     rounds.sort(key=lambda step: step[0])
     spent = list(itertools.accumulate(candidate.cost_s for _, _, candidate in rounds))
