@@ -1,10 +1,13 @@
 """What a sequence promises beside its logits: saving, errors that lose nothing, and timing that changes no state."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.saved import container
+from passlens.runtime.saved import container, writer
 from tests.generation.test_forms import BATCH, CAPACITY, compiled, row_by_row
 from tests.support import decoders
 from tests.support.decoders import tokens
@@ -137,3 +140,25 @@ def test_an_unknown_position_is_neither_kept_nor_used_for_several_tokens():
             with pytest.raises(passlens.Error, match="'step' is missing"):
                 sequence.run({"input_ids": text[:, 2:]})
         np.testing.assert_allclose(logits, decoders.reference_logits(proto, program.decoder, calls[:2]), atol=1e-4)
+
+
+def test_a_file_of_several_sizes_gives_each_sequence_the_one_that_fits(tmp_path):
+    sizes = {"batch": 1, "sequence": 1}
+    single = passlens.compile(decoders.decoder(decoders.Concat), "cpu", "eager", dim_params=sizes, kv_cache=5)
+    writer.write(path := tmp_path / "both.plx", [*single.contents(), *compiled(decoders.Concat, "cpu").contents()])
+    with passlens.load(path) as program, program.sequence() as one, program.sequence() as two:
+        with pytest.raises(passlens.Error, match=r"takes a batch of 1\. .* takes a batch of 2"):
+            two.run({"input_ids": tokens(3, 1)})
+        for sequence, text in ((two, tokens(BATCH, 5)), (one, tokens(1, 5))):
+            assert_follows(logits_of(sequence, text, [3, 4]), text)
+
+
+def test_a_dropped_program_frees_its_weights_and_caches(tmp_path):
+    compiled(decoders.Concat, "cpu").save(path := tmp_path / "decoder.plx")
+    program = passlens.load(path)
+    sequences = [program.sequence() for _ in range(3)]
+    assert all(sequence.run({"input_ids": tokens(BATCH, 2)}) for sequence in sequences)
+    step = weakref.ref(program.padded[0][1])
+    del program, sequences
+    gc.collect()
+    assert step() is None

@@ -23,6 +23,7 @@ class Loader:
         self._uploads: dict[Weight, Future[int]] = {}
         self._programs: list[LoadedProgram] = []
         self._caches: dict[int, int] = {}
+        self._lent: set[int] = set()
 
     def start_uploads(self, weights: Iterable[Weight], threads: Executor) -> None:
         """Starts uploading weights in the background. `load` uploads any others itself."""
@@ -52,6 +53,12 @@ class Loader:
         if size not in self._caches:
             self._caches[size] = self.resources.allocate(size)
         return self._caches[size]
+
+    def lends_cache(self, size: int) -> bool:
+        """Returns whether the caller may keep its sequences in that cache. Only the first to ask may."""
+        is_free = size not in self._lent
+        self._lent.add(size)
+        return is_free
 
     def load(self, linked: LinkedProgram, beside: LoadedProgram | None = None) -> LoadedProgram:
         """Loads a program. It uses the arena of the one `beside` it if that is large enough."""

@@ -29,7 +29,7 @@ class CacheMemory(Struct, eq=False):
 
     address: int
     resources: Resources
-    replays: dict[CompiledProgram, Replay]
+    replays: dict[LoadedProgram, Replay]  # the loader refers to this, so it must not keep a `Program` alive
 
 
 class Place(Struct, frozen=True):
@@ -59,9 +59,10 @@ class Engine:
             with program.held() as loaded:
                 self._loaded[program] = loaded
         self.device, self._bytes = loaded.device, loaded.linked.cache_bytes
-        replays = {program: each.replay for program, each in self._loaded.items()}
+        replays = {each: each.replay for each in self._loaded.values()}
         self._first = CacheMemory(loaded.loader.cache(self._bytes), Resources(self.device), replays)
-        self.idle, self._others = [self._first], list[CacheMemory]()
+        self.idle = [self._first] if loaded.loader.lends_cache(self._bytes) else []
+        self._others = list[CacheMemory]()
         self.results = ResultPool(self.device)
         self.pieces = functools.lru_cache(_REMEMBERED_CALLS)(functools.partial(pieces_of, padded))
         self.last: list[_Inference] = []  # those of the last call
@@ -90,8 +91,8 @@ class Engine:
     def start(self, piece: Piece, memory: CacheMemory, tensors: Mapping[str, Tensor]) -> None:
         """Queues one inference. It ignores the tensors that the piece's program does not read."""
         loaded = self._loaded[piece.program]
-        if (replay := memory.replays.get(piece.program)) is None:
-            replay = memory.replays[piece.program] = memory.resources.record(loaded.calls_with({}, memory.address))
+        if (replay := memory.replays.get(loaded)) is None:
+            replay = memory.replays[loaded] = memory.resources.record(loaded.calls_with({}, memory.address))
         self.results.wait_if_far_ahead()
         self._send(loaded, tensors := {**tensors, **piece.lengths})
         replay.start()

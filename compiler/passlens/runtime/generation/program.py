@@ -13,7 +13,7 @@ from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.generation.decoder import Decoder
 from passlens.runtime.generation.engine import Engine
 from passlens.runtime.generation.pieces import Padded, Piece, pieces_of
-from passlens.runtime.generation.sequence import Sequence
+from passlens.runtime.generation.sequence import DecoderSequence, Sequence
 from passlens.runtime.program import Program
 from passlens.runtime.ranges import shapes_at
 from passlens.runtime.saved.contents import DecoderContents, SizeContents
@@ -41,7 +41,7 @@ class DecoderProgram(Program):
 
     @explaining_resource_errors()
     def sequence(self) -> Sequence:
-        return Sequence(self.decoder, self.inputs, self._held)
+        return DecoderSequence(self.decoder, self.inputs, self._held)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         with self.sequence() as sequence:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -18,14 +19,44 @@ from passlens.runtime.generation.rows import Placement, Rows
 from passlens.runtime.input_checks import Tensor, checked_tensors, named_tensors
 from passlens.system.resource_errors import explaining_resource_errors
 
+CLOSED = "This sequence is closed. Open another with program.sequence()."
+
 Holding = Callable[[], contextlib.AbstractContextManager[Engine]]  # locks the program, and gives its engine
 
 
-class Sequence:
+class Sequence(ABC):
     """A text with its KV cache on the device, as `Program.sequence` returns it. A batch of texts is one sequence.
 
     Use it in a `with` block, or call `close`, so that its cache can serve the next sequence.
     """
+
+    @property
+    @abstractmethod
+    def length(self) -> int:
+        """The tokens in the KV cache, for the longest row."""
+
+    @abstractmethod
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Adds tokens to the text, and returns the model's outputs for them, without its presents.
+
+        No past, mask or positions need be given. Inputs with no axis of tokens, such as an encoder's states, are kept
+        from the first call. For rows of different lengths, add an `attention_mask` with 0 for the padding. Results
+        stay on the GPU if an input is there. After a `passlens.Error`, the sequence is as it was before the call.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Gives up the KV cache. The sequence cannot run afterwards."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class DecoderSequence(Sequence):
+    """A `Sequence` of one decoder's program."""
 
     def __init__(self, decoder: Decoder, types: Mapping[str, TensorType], holding: Holding) -> None:
         self._decoder, self._types, self._holding = decoder, types, holding
@@ -38,20 +69,13 @@ class Sequence:
 
     @property
     def length(self) -> int:
-        """The tokens in the KV cache, for the longest row."""
         return self._rows.length if self._rows else 0
 
     @explaining_resource_errors()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Adds tokens to the text, and returns the model's outputs for them, without its presents.
-
-        No past, mask or positions need be given. Inputs with no axis of tokens, such as an encoder's states, are kept
-        from the first call. For rows of different lengths, add an `attention_mask` with 0 for the padding. Results
-        stay on the GPU if an input is there. After a `passlens.Error`, the sequence is as it was before the call.
-        """
         with self._holding() as engine:
             if not self._finalizer.alive:
-                raise Error("This sequence is closed. Open another with program.sequence().")
+                raise Error(CLOSED)
             tensors, sizes = self._checked(inputs)
             decoder, count = self._decoder, sizes.pop(TOKENS)
             rows = self._rows or Rows.empty(sizes[BATCH])
@@ -66,16 +90,9 @@ class Sequence:
         return results
 
     def close(self) -> None:
-        """Gives up the KV cache. The sequence cannot run afterwards."""
         with contextlib.suppress(Error), self._holding() as engine:  # a closed program has freed it already
             self._finalizer()
             engine.free_idle_caches()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _checked(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Tensor], dict[str, int]]:
         """Returns this call's inputs, but for the optional ones, and the sizes of the dimensions."""

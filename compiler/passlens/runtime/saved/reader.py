@@ -14,6 +14,7 @@ from passlens.options import Options
 from passlens.profile.record import Profile
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.generation.program import DecoderProgram
+from passlens.runtime.generation.several_sizes import MultiSizeDecoder
 from passlens.runtime.linked_program import Argument, Cached, LaunchStep, LinkedProgram, Temporary, Weight
 from passlens.runtime.loader import Loader
 from passlens.runtime.multi_size_program import MultiSizeProgram
@@ -70,6 +71,8 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     first = file.header.sizes[0].program
     if (first.ranges or first.decoder) and len(programs) == 1:
         return programs[0]
+    if decoders := [program for program in programs if isinstance(program, DecoderProgram)]:
+        return MultiSizeDecoder(decoders)
     return MultiSizeProgram(programs, [name for name, tensor in first.inputs.items() if tensor is None])
 
 
