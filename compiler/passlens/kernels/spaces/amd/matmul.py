@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from passlens.kernels.config import ceil_div
+from passlens.kernels.occupancy import LIMITS
 from passlens.kernels.spaces.amd import compute_unit as amd
 from passlens.kernels.spaces.gpu.gemv import GemvSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
@@ -27,7 +28,7 @@ _STEP_BYTES = 64, 128, 256, 512  # of a row of either operand
 _SMALL_SIDES = 96  # only a tile with at most this many rows and columns together takes the longest step
 _LARGE_AREA = 128 * 64  # from here on, max mode also varies the AMD options one at a time
 _OTHER_REGISTERS = 24
-_GEMV_WEIGHTS, _GEMV_LOADS = 128, 192  # in registers
+_GEMV_PRODUCTS, _GEMV_LOADS = 128, 192  # in registers
 _ATOMIC_CLOCKS = 0.25  # for each element that split-K adds
 
 
@@ -162,7 +163,8 @@ class AmdGemvSpace(GemvSpace, AmdMatmulSpace):
     def may_not_fit(self, config: MatmulConfig) -> bool:
         if not config.is_gemv:
             return super().may_not_fit(config)
-        # A lane holds one step's weights in float32, and LLVM issues the loads of all steps at once.
-        terms = config.k / (config.warps * self.arch.lanes)
-        loaded = (self.core.m.extent + config.n / 2) * terms * self._steps(config)
-        return config.n * terms > _GEMV_WEIGHTS or loaded > _GEMV_LOADS
+        # A lane holds one step's products in float32, and LLVM issues the loads of all steps at once.
+        rows, terms = self.core.m.extent, config.k / (config.warps * self.arch.lanes)
+        loaded = (rows + config.n / 2) * terms * self._steps(config)
+        share = min(LIMITS[self.arch.name].registers * amd.SIMDS / config.warps / 256, 1)  # of a lane's usual registers
+        return rows * config.n * terms > _GEMV_PRODUCTS * share or loaded > _GEMV_LOADS * share
