@@ -24,6 +24,7 @@ from passlens.tuning.candidates import Candidates
 from tests.support.built import attention, conv, gemm
 from tests.support.cases import CASES
 from tests.support.disassembly import assert_decoded_alike, disassembled
+from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS
 
 CALCULATOR = """
@@ -150,3 +151,10 @@ def test_the_driver_and_nvdisasm_agree_on_many_kernels(target, monkeypatch):
             assert_decoded_alike(sass.read(binary.code, binary.name, capability), text)
     assert len(seen) >= 50
     assert len({each.candidate.occupancy.limit for each in seen}) >= 3
+
+
+def test_eager_mode_gives_a_float32_gemm_of_32_rows_a_tile_that_barely_spills():
+    m = Model()
+    proto = m.proto(m.Add(m.linear(m.input(32, 768), 768, 768), m.input(32, 768)))
+    (problem,) = passlens.compile(proto, "cuda:sm_90", "eager").profile.runs[0].problems
+    assert problem.candidates[-1].spill_bytes < 256

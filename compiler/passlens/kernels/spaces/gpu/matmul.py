@@ -252,6 +252,9 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
                 SkipKind.REGISTERS,
                 f"a float32 matmul needs two accumulators, and a {config.m}x{config.n} tile would spill registers",
             )
+        if core.operands is Operands.F32 and arch.is_nvidia and config.k > 128 and not self._is_asynchronous(config):
+            reason = f"registers would hold both tf32 halves of {config.k} terms of each operand, and spill"
+            return SkipReason(SkipKind.REGISTERS, reason)
         if blocks * 4 < arch.units and self.blocks(POINTER_CONFIGS[0]) > 8 * blocks:
             return SkipReason(
                 SkipKind.LITTLE_PARALLELISM,
