@@ -51,3 +51,13 @@ def test_a_run_finds_the_float_model_beside_it_and_never_guesses(files, tmp_path
     (tmp_path / "float.onnx").unlink()
     unknown = point()
     assert (unknown["error"], unknown["standing"]) == (None, "its error is unknown; give --float-model")
+
+
+def test_a_pytorch_model_is_quantised_and_swept_with_its_form(torch_models, tmp_path, command):
+    model, data, out = torch_models / "tagger.pt2", torch_models / "tagger.npz", tmp_path / "int8.onnx"
+    status, text, error = command("quantize", model, "--calibration", data, "-o", out)
+    assert (status, "Quantised 2 layers to int8" in text, "ignored: scores" in error) == (0, True, True)
+    words = "--dim-param", "batch=2", "--dim-param", "sequence=6", "--target", "cpu", "--modes", "eager", "--json"
+    (choice,) = json.loads(command("sweep", model, out, *words)[1])["deployment"]
+    exact, rounded = sorted(point["error"] for point in choice["points"])
+    assert exact < 1e-5 < rounded

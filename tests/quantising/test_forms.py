@@ -108,7 +108,7 @@ def test_a_float16_model(form, tmp_path):
 
 @pytest.mark.parametrize("form", LIMITS)
 def test_weights_as_exporters_leave_them(form, tmp_path):
-    """They are shared, behind other nodes or also read by a subgraph, and the nodes have no names."""
+    """They are shared, behind other nodes or also read by a subgraph, and the nodes are unnamed and unsorted."""
     m, branch = Model(), Model(prefix="branch")
     x, shared, stored = m.input(1, 48, declared=["n", 48]), m.constant(m.weights(48, 48)), m.weights(48, 48)
     x = m.MatMul(m.MatMul(m.MatMul(x, shared), shared), m.Transpose(m.Identity(shared)))
@@ -118,6 +118,7 @@ def test_weights_as_exporters_leave_them(form, tmp_path):
     proto = m.proto(m.If(np.array(True), then_branch=body, else_branch=body))
     for node in proto.graph.node:
         node.name = ""
+    proto.graph.node.reverse()
     onnx.save(proto, model := tmp_path / "float.onnx")
     np.savez(data := tmp_path / "data.npz", **samples_for(m))
     result = quantised(model, data, out := tmp_path / "out.onnx", form)

@@ -32,6 +32,7 @@ class Activation:
     low: Array
     high: Array
     mean_square: Array
+    spread: float  # the largest magnitude in any sample, divided by the mean of each sample's largest
 
     @property
     def largest(self) -> Array:
@@ -53,10 +54,12 @@ def calibrate(
     probes = {name: _add_probes(graph, name, keeps, opset) for name, keeps in by_channel.items()}
     session = session_for(graph.edited(outputs=[probe for each in probes.values() for probe in each]))
     totals: dict[str, Array] = {}
+    peaks = dict.fromkeys(probes, 0.0)  # the mean of each sample's largest magnitude
     for number, sample in enumerate(samples, 1):
         progress(f"calibrating: sample {number:,} of {len(samples):,}")
         outputs = session.run(sample).outputs
-        for each in probes.values():
+        for name, each in probes.items():
+            peaks[name] += float(max(-outputs[each[0]].min(), outputs[each[1]].max())) / len(samples)
             for probe, combine in zip(each, (*_REDUCTIONS.values(), np.add), strict=True):
                 value = outputs[probe].astype(np.float64)
                 totals[probe] = combine(totals[probe], value) if probe in totals else value
@@ -68,7 +71,10 @@ def calibrate(
                 f"On the calibration data, the tensor '{name}' is empty or holds NaN or infinity, so it has no range. "
                 "Check that the data is scaled as the model expects."
             )
-        activations[name] = Activation(np.minimum(low, 0), np.maximum(high, 0), squares * squares.size / elements)
+        spread = max(-low.min(), high.max()) / peaks[name] if peaks[name] else 1.0
+        activations[name] = Activation(
+            np.minimum(low, 0), np.maximum(high, 0), squares * squares.size / elements, spread
+        )
     return activations
 
 

@@ -18,6 +18,8 @@ from passlens.quantising.qdq import quantised_activation, quantised_weights
 from passlens.quantising.samples import Sample
 from passlens.quantising.smoothing import smoothing_divisors
 
+_MOST_HEADROOM = 2.0
+
 
 class EightBits:
     """Calibrates a model, and then gives the edits that quantise each layer."""
@@ -58,11 +60,21 @@ class EightBits:
             edits += self._around_convolution(layer, activation)
         return edits
 
-    def _quantised(self, tensor: str, seen: Activation, dtype: np.dtype[np.generic]) -> str:
+    def _quantised(self, tensor: str, seen: Activation, dtype: np.dtype[np.floating]) -> str:
         if tensor not in self._activations:
-            span = np.array([seen.low.min(), seen.high.max()], dtype)
-            self._activations[tensor] = quantised_activation(self._graph, tensor, span, self._form)
+            largest = np.finfo(dtype).max
+            span = (self._headroom(seen) * np.array([seen.low.min(), seen.high.max()])).clip(-largest, largest)
+            self._activations[tensor] = quantised_activation(self._graph, tensor, span.astype(dtype), self._form)
         return self._activations[tensor]
+
+    def _headroom(self, seen: Activation) -> float:
+        """Returns the factor by which a range exceeds what calibration saw. Clipping costs far more than rounding.
+
+        fp8 loses nothing by it. A matmul's int8 operand gets as much as its peak varied between the samples.
+        """
+        if self._form is Form.FP8:
+            return _MOST_HEADROOM
+        return min(seen.spread, _MOST_HEADROOM) if seen.low.ndim else 1.0
 
     def _smoothing(self, layer: Layer) -> tuple[str, Array] | None:
         """Returns the layer's smoothed and quantised activation with its factors, or None if it is not smoothed."""
@@ -79,7 +91,7 @@ class EightBits:
         name, seen = self._graph.new_name(f"{tensor}_smoothed"), self._seen[tensor]
         node = helper.make_node("Mul", [tensor, f"{name}_factors"], [name], f"{name}_Mul")
         self._graph.add([node], [numpy_helper.from_array(factors, node.input[1])])
-        scaled = Activation(seen.low * factors, seen.high * factors, seen.mean_square * factors**2)
+        scaled = Activation(seen.low * factors, seen.high * factors, seen.mean_square * factors**2, seen.spread)
         return self._quantised(name, scaled, factors.dtype), factors
 
     def _around_convolution(self, layer: Layer, activation: str) -> Iterator[Edit]:

@@ -20,6 +20,7 @@ from passlens.errors import UnsupportedError
 from passlens.frontend.describe import distinct_names
 from passlens.frontend.external_data import external_tensors
 from passlens.frontend.functions import names_read, with_nested
+from passlens.frontend.importer import topological_order
 from passlens.frontend.model_file import ModelFile
 from passlens.ir.types import Array
 
@@ -52,7 +53,7 @@ class FloatGraph:
         graph = self._proto.graph
         for node, name in zip(graph.node, distinct_names(graph), strict=True):
             node.name = name
-        self.nodes: Sequence[onnx.NodeProto] = list(graph.node)
+        self.nodes = list(topological_order(graph.node))
         self.producers = {name: node for node in self.nodes for name in node.output}
         self.readers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
         for node in self.nodes:
@@ -65,6 +66,8 @@ class FloatGraph:
         if self.model.opset >= opset:
             return
         old, light = self._proto, copy.deepcopy(self._proto)
+        del light.graph.node[:]
+        light.graph.node.extend(self.nodes)
         for tensor, raw in self._stored.values():
             if math.prod(tensor.dims) > _SMALL_ELEMENTS:
                 light.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))

@@ -16,7 +16,8 @@ from passlens.quantising.calibration import Activation
 
 # Only the widest tenth of the channels shrink. Widening the rest would clip them on inputs that calibration never saw.
 _ORDINARY_PERCENTILE = 90
-_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+_STRENGTHS = (0.25, 0.5, 0.75)
+_LEVELS = 12
 _LEAST_GAIN = 1.5  # smoothing costs a multiplication, so it must divide the expected squared error by this
 
 
@@ -37,5 +38,8 @@ def smoothing_divisors(activation: Activation, matrices: Sequence[Array]) -> Arr
         from_activation = step**2 * (row_squares * divisors**2).sum()
         return float(from_activation + (steps**2).sum() * (activation.mean_square / divisors**2).sum())
 
-    best: Array = min((excess**strength for strength in _STRENGTHS), key=expected_error)
+    # Either every wide channel shrinks by a power of its excess, or only the widest do, down to a common level.
+    levels = np.geomspace(1, excess.max(), _LEVELS, endpoint=False)
+    choices = [*(excess**strength for strength in _STRENGTHS), *(np.maximum(excess / level, 1) for level in levels)]
+    best: Array = min(choices, key=expected_error)
     return best if expected_error(best) * _LEAST_GAIN < expected_error(np.ones_like(excess)) else None
