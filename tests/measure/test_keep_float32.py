@@ -94,6 +94,14 @@ def test_auto_keeps_only_the_node_that_first_overflows(target, compiled):
     assert (search.after_us is None) == (target == "interpreter")
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sum_is_not_mistaken_for_its_large_term(seed, compiled):
+    m = graphs.Scoped(seed=seed)
+    x = m.input(graphs.ROWS, graphs.WIDTH)
+    total = m.at("sum").Add(x, m.at("large").MatMul(m.Mul(m.Tanh(x), 100.0), 1e3 * m.weights(32, 32)))
+    assert modules(compiled((m, m.at("norm").rms(total)), ["auto"]).kept_float32.nodes) == ["sum"]
+
+
 def test_auto_finds_a_layer_that_loses_digits(compiled):
     run = compiled(graphs.cancellation(), ["auto"])
     assert run.verification.status is Verdict.PASSED and run.kept_float32.search.error_before > 0.01

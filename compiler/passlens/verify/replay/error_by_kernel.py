@@ -110,7 +110,9 @@ class ErrorByKernel:
                 return tried[-1]
         unlike = [min(x if x < math.inf else self._unlike(part, whole) for part, x in each.items()) for each in tried]
         if min(unlike) <= _ALIKE:
-            return tried[unlike.index(min(unlike))]
+            # A small term may be all that tells two tensors apart, so the likelier one wins unless it is clearly worse.
+            close = max(2 * min(unlike), self._limit)
+            return next(each for each, apart in zip(tried, unlike, strict=True) if apart <= close)
         first = readings[0][0]
         is_likely = first.columns or self._counterparts.is_likely(result, first.name, self._expected[first.name])
         return tried[0] if is_likely else {}
