@@ -77,9 +77,9 @@ def test_the_saved_decoder_generates(tmp_path, monkeypatch, capsys):
     model = decoders.decoder(decoders.GroupedQuery, tokens=1)  # with steps alone, it has a third of the kernels
     onnx.save(model, tmp_path / "smollm.onnx")
     run_script(re.sub(r"hf:\S+ --save-onnx", "", "".join(blocks("tasks/generate.md", "sh"))), tmp_path)
-    tokenizer = SimpleNamespace(encode=lambda text: SimpleNamespace(ids=[3, 1, 4]), decode=lambda ids: f"{ids[0]} ")
-    stand_in = SimpleNamespace(Tokenizer=SimpleNamespace(from_pretrained=lambda name: tokenizer))
-    monkeypatch.setitem(sys.modules, "tokenizers", stand_in)
+    tokenizer = SimpleNamespace(encode=lambda text: [3, 1, 4], decode=lambda ids: f"{ids[0]} ")
+    stand_in = SimpleNamespace(AutoTokenizer=SimpleNamespace(from_pretrained=lambda name: tokenizer))
+    monkeypatch.setitem(sys.modules, "transformers", stand_in)
     monkeypatch.chdir(tmp_path)
     exec(*blocks("tasks/generate.md", "python"), {})
     text = [3, 1, 4, *map(int, capsys.readouterr().out.split())]

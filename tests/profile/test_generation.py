@@ -1,5 +1,7 @@
 """The analyses and the wording of runs with a KV cache."""
 
+import dataclasses
+
 import pytest
 
 from passlens.errors import ProfileError
@@ -9,10 +11,11 @@ from passlens.profile.analysis import deployment, kernels, tradeoff
 from passlens.profile.analysis.prompt import inference_noun, prompt_of
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.gate import Limit, Result
-from passlens.profile.record import Profile
+from passlens.profile.record import Profile, Timing
 from passlens.profile.summary import summarise
 from passlens.profile.text import deployment_advice, facts, tradeoff_advice
 from passlens.profile.text.gate_messages import breach
+from passlens.profile.text.run_warnings import warnings
 from passlens.profile.text.verdict import verdict
 from tests.support import records
 from tests.support.generated_runs import generated
@@ -91,3 +94,10 @@ def test_the_summary_has_both_phases():
         ["gemv"] * 4,
         ["gemm"] * 2,
     ]
+
+
+def test_a_prompt_whose_kernels_do_not_add_up_is_called_disturbed():
+    run = generated()
+    assert warnings(run) == []
+    run.generation = dataclasses.replace(run.generation, prompt_latency=Timing([[30_000.0]]))
+    assert warnings(run)[0].startswith("The kernels sum to 8.00 ms, but the prompt took 30.0 ms.")

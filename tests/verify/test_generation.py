@@ -9,7 +9,7 @@ from passlens.inputs.given import Typed
 from passlens.inputs.text import token_counts
 from passlens.measure.live_work import live_work
 from passlens.profile.record import Verdict
-from passlens.runtime.generation.sequence import Sequence
+from passlens.runtime.generation.sequence import DecoderSequence
 from passlens.verify.verification import verify_program
 from tests.support import decoders
 
@@ -24,14 +24,14 @@ def program():
 
 def spoil(monkeypatch, is_spoilt, change):
     """Changes the tokens or the logits of the calls for which `is_spoilt(cached tokens, new tokens)` holds."""
-    run = Sequence.run
+    run = DecoderSequence.run
 
     def spoilt_run(sequence, inputs):
         if is_spoilt(sequence.length, inputs["input_ids"].shape[1]):
             return change(lambda given: run(sequence, given), inputs)
         return run(sequence, inputs)
 
-    monkeypatch.setattr(Sequence, "run", spoilt_run)
+    monkeypatch.setattr(DecoderSequence, "run", spoilt_run)
 
 
 def slightly_off(run, inputs):

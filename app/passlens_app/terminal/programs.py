@@ -40,8 +40,10 @@ def summarise_program(file: Container) -> dict[str, Any]:
 def _size(size: StoredSize) -> dict[str, Any]:
     program, run = size.program, size.run
     linked_programs = [part.linked for part in program.parts() if part.linked]
-    # The other capacities share the largest one's arena.
-    linked_programs += [each.program for part in program.parts() for each in part.capacities[:1]]
+    # The launches are those of the first capacity, which is a decoder's step. All capacities share the largest arena.
+    padded = [[each.program for each in part.capacities] for part in program.parts() if part.capacities]
+    arenas = [*(x.arena_bytes for x in linked_programs), *(max(x.arena_bytes for x in own) for own in padded)]
+    linked_programs += [own[0] for own in padded]
     return {
         "mode": run.mode,
         "inputs": _tensors(program.inputs),
@@ -50,7 +52,7 @@ def _size(size: StoredSize) -> dict[str, Any]:
         "capacities": run.ranges.capacities if run.ranges else [],
         "kv_cache": _kv_cache(program),
         "launches": sum(len(linked.steps) for linked in linked_programs),
-        "arena_bytes": sum(linked.arena_bytes for linked in linked_programs),
+        "arena_bytes": sum(arenas),
         "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
         "verification": run.verification.status,
         "float32_nodes": run.kept_float32.nodes if run.kept_float32 else [],
@@ -111,9 +113,8 @@ def print_program(out: Console, file: Container) -> None:
     out.print(sizes)
     for size, stored in zip(summary["sizes"], file.header.sizes, strict=True):
         if decoder := stored.program.decoder:
-            shown = (
-                f"The table is that of one step, and each sequence takes {units.size(size['kv_cache']['bytes'])} more."
-            )
+            cache = units.size(size["kv_cache"]["bytes"])
+            shown = f"Each sequence takes {cache}. The table's shapes, launches and latency are a step's."
             out.print(plain(f"{describe_decoder(decoder)} {shown}"), soft_wrap=True)
         if ranges := stored.run.ranges:
             shown = f"The table's outputs and latency are for {sizes_text(ranges.profiled)}."

@@ -60,7 +60,9 @@ def test_a_profile_s_winners_make_a_program_that_generates(profiled, model, comm
     status, out, error = command("build", model, "--winners", profiled[0], "--cache", cache, "-o", saved)
     assert status == 0, error
     assert "A sequence holds 24 tokens" in out
-    assert json.loads(command("inspect", saved, "--json")[1])["sizes"][0]["kv_cache"]["supplied"] == ["attention_mask"]
+    (size,) = json.loads(command("inspect", saved, "--json")[1])["sizes"]
+    assert size["kv_cache"]["supplied"] == ["attention_mask"]
+    assert size["arena_bytes"] == file.load(profiled[0]).runs[0].arena_bytes
     with passlens.load(saved) as program, program.sequence() as sequence:
         assert sequence.run({"input_ids": decoders.tokens(1, 5)})["logits"].shape == (1, 5, decoders.VOCABULARY)
 

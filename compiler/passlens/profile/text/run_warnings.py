@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from passlens.profile.analysis import consistency, disturbance, roofline
 from passlens.profile.analysis.kernels import problem_labels
+from passlens.profile.analysis.prompt import inference_noun, step_and_prompt
 from passlens.profile.record import Disturbance, Run
 from passlens.profile.text import segment_notes, units
 from passlens.profile.text.ranges import range_warning
@@ -23,7 +24,7 @@ def warnings(run: Run, runs: Sequence[Run] = ()) -> list[str]:
         *filter(None, [range_warning(run.ranges) if run.ranges else None]),
         *run.warnings,
         *_disturbances(run),
-        *_contradicting_sums(run),
+        *(text for each in step_and_prompt(run) for text in _contradicting_sums(each)),
         *_outlying_kernel(run),
         *_kernel_above_ceiling(run, runs),
     ]
@@ -71,10 +72,11 @@ def _contradicting_sums(run: Run) -> Iterator[str]:
         "kernels": consistency.contradicting_kernel_sum(run),
         "segments": consistency.contradicting_segment_sum(run),
     }
+    whole = f"the {inference_noun(run)}" if run.generation else "an inference"
     for parts, sum_us in sums.items():
         if sum_us is not None:
             yield (
-                f"The {parts} sum to {units.microseconds(sum_us)}, but an inference took "
+                f"The {parts} sum to {units.microseconds(sum_us)}, but {whole} took "
                 f"{units.microseconds(run.latency_us)}. One of the two measurements was disturbed. {_REMEDY}"
             )
 
