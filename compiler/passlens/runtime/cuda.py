@@ -160,6 +160,15 @@ class CudaDevice(Device):
         with self.current():
             _call(driver.cuMemcpyDtoDAsync, destination, source, size, driver.CU_STREAM_LEGACY)
 
+    def pin(self, address: int, size: int) -> bool:
+        with self.current():
+            (status,) = driver.cuMemHostRegister(address, size, 0)
+        return bool(status == driver.CUresult.CUDA_SUCCESS)
+
+    def unpin(self, address: int) -> None:
+        with self.current():
+            _call(driver.cuMemHostUnregister, address)
+
     def load(self, binary: Binary) -> int:
         with self.current():
             module = _call(driver.cuModuleLoadData, binary.code)

@@ -118,6 +118,13 @@ class Device(ABC):
         self.wait_for_default_stream()
         self.copy(destination, source, size)
 
+    def pin(self, address: int, size: int) -> bool:
+        """Pins whole pages of host memory, so that copies to them are faster. Returns whether it could."""
+        return False
+
+    def unpin(self, address: int) -> None:  # noqa: B027
+        """Undoes `pin`."""
+
     @abstractmethod
     def load(self, binary: Binary) -> int: ...
 

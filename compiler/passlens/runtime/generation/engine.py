@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.device import POISON, Replay, Resources
 from passlens.runtime.device_tensors import check_device
 from passlens.runtime.generation.pieces import Padded, Piece, pieces_of
+from passlens.runtime.generation.pinned import PinnedArrays
 from passlens.runtime.generation.results import ResultPool
 from passlens.runtime.input_checks import Tensor
 from passlens.runtime.loader import LoadedProgram
@@ -43,6 +44,7 @@ class Place(Struct, frozen=True):
 class _Inference(Struct, frozen=True):
     program: CompiledProgram
     replay: Replay
+    cache: int  # its address
     tensors: Mapping[str, Tensor]
 
 
@@ -63,10 +65,10 @@ class Engine:
         self._first = CacheMemory(loaded.loader.cache(self._bytes), Resources(self.device), replays)
         self.idle = [self._first] if loaded.loader.lends_cache(self._bytes) else []
         self._others = list[CacheMemory]()
-        self.results = ResultPool(self.device)
+        self.results, self._pinned = ResultPool(self.device), PinnedArrays(self.device)
         self.pieces = functools.lru_cache(_REMEMBERED_CALLS)(functools.partial(pieces_of, padded))
         self.last: list[_Inference] = []  # those of the last call
-        loaded.loader.resources.on_release(functools.partial(_release, self.results, self._others))
+        loaded.loader.resources.on_release(functools.partial(_release, self.results, self._pinned, self._others))
 
     def take_cache(self, zeroed: bool) -> CacheMemory:
         """Returns the memory for a new sequence's cache."""
@@ -96,15 +98,16 @@ class Engine:
         self.results.wait_if_far_ahead()
         self._send(loaded, tensors := {**tensors, **piece.lengths})
         replay.start()
-        self.last.append(_Inference(piece.program, replay, tensors))
+        self.last.append(_Inference(piece.program, replay, memory.address, tensors))
 
     def download(self, piece: Piece) -> dict[str, Array]:
         """Waits for the piece that was started last, and returns its results."""
-        loaded = self._loaded[piece.program]
-        return {
-            name: self._download(loaded.address_of(loaded.linked.outputs[name]), tensor)
-            for name, tensor in piece.outputs.items()
-        }
+        loaded, results = self._loaded[piece.program], {}
+        for name, tensor in piece.outputs.items():
+            # Only a step's results have the same size again and again.
+            array = self._pinned.empty(tensor) if piece.count == 1 else np.empty(tensor.shape, tensor.dtype.numpy)
+            results[name] = self._download(loaded.address_of(loaded.linked.outputs[name]), array)
+        return results
 
     def copy_result(self, piece: Piece, name: str, address: int, place: Place) -> None:
         """Queues the copy of a result of the piece that was started last, into a tensor at this address."""
@@ -129,23 +132,28 @@ class Engine:
             return tensor.copy()
         check_device(name, tensor, self.device)
         assert tensor.dtype
-        return self._download(tensor.address, TensorType(tensor.dtype, tensor.shape))
+        return self._download(tensor.address, np.empty(tensor.shape, tensor.dtype.numpy))
 
-    def repeat(self, timer: Callable[[Replay], Any]) -> Iterator[Any]:
-        """Applies a timer to each inference of the last call, and leaves the cache as it was.
-
-        A whole replay writes what the cache holds already. But a timer may run launches out of order, on stale data, so
-        each inference runs once more afterwards.
-        """
-        if not self.last:
-            raise Error("A decoder has no call to time yet. Run a sequence first.")
-        for inference in self.last:
+    def replays(self) -> Iterator[Replay]:
+        """Yields each inference of the last call, ready to run again. It writes what the cache holds already."""
+        for inference in self._last_call():
             if len(self.last) > 1:  # a single piece's inputs are still in its arena
                 self._send(self._loaded[inference.program], inference.tensors)
             self.device.wait_for_default_stream()
-            samples = timer(inference.replay)
-            inference.replay.run()
-            yield samples
+            yield inference.replay
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        """Times each launch of the last call.
+
+        A GPU runs the launches out of order for that. They may then write stale keys to stale places, so the cache is
+        kept on the host meanwhile.
+        """
+        address = self._last_call()[0].cache
+        kept = self._download(address, np.empty(self._bytes, np.uint8))
+        try:
+            return [samples for replay in self.replays() for samples in replay.time_launches(count)]
+        finally:
+            self.device.upload(address, kept)
 
     def poison(self) -> None:
         self.device.wait_for_default_stream()
@@ -155,8 +163,12 @@ class Engine:
         for memory in list(self.idle):
             self.device.fill(memory.address, POISON, self._bytes)
 
-    def _download(self, address: int, tensor: TensorType) -> Array:
-        array = np.empty(tensor.shape, tensor.dtype.numpy)
+    def _last_call(self) -> list[_Inference]:
+        if not self.last:
+            raise Error("A decoder has no call to time yet. Run a sequence first.")
+        return self.last
+
+    def _download(self, address: int, array: Array) -> Array:
         self.device.wait_for_default_stream()
         if array.size:
             self.device.download(address, array)
@@ -182,7 +194,8 @@ class Engine:
                 self.device.queue_copy(address, tensor.address, TensorType(dtype, tensor.shape).bytes)
 
 
-def _release(results: ResultPool, caches: list[CacheMemory]) -> None:
+def _release(results: ResultPool, pinned: PinnedArrays, caches: list[CacheMemory]) -> None:
+    pinned.unpin()
     results.close()
     while caches:
         caches.pop().resources.release()

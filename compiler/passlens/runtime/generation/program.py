@@ -60,11 +60,11 @@ class DecoderProgram(Program):
 
     def time(self, count: int) -> list[float]:
         with self._held() as engine:
-            return list(map(sum, zip(*engine.repeat(lambda replay: replay.time(count)), strict=True)))
+            return list(map(sum, zip(*(replay.time(count) for replay in engine.replays()), strict=True)))
 
     def time_launches(self, count: int) -> list[list[float]]:
         with self._held() as engine:
-            return [samples for piece in engine.repeat(lambda replay: replay.time_launches(count)) for samples in piece]
+            return engine.time_launches(count)
 
     def poison(self) -> None:
         """Fills the arenas with NaN, and the KV caches that no open sequence has."""
