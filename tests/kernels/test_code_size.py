@@ -36,8 +36,9 @@ class ShapesOnly(Model):
 
 def plans(m, outputs, arch, precision=Precision.FP16):
     """Yields each kernel's space, with what balanced mode would build. That starts with eager mode's pick."""
-    options, back_end = Options(mode=Mode.BALANCED, precision=precision), back_end_of(GPUS[arch])
-    recorder = Recorder(options)
+    # The graphs' kernels must stay as wide as they are where concatenated parts cannot be stored in place.
+    options = Options(mode=Mode.BALANCED, precision=precision, skip_passes=["concat_in_place"])
+    recorder, back_end = Recorder(options), back_end_of(GPUS[arch])
     graph = load(m.proto(*([outputs] if isinstance(outputs, str) else outputs)), options, recorder)[2]
     passes = PassManager(options, back_end.traits, recorder)
     for stage, listed in pipeline.stages(options):

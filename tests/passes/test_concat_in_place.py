@@ -9,8 +9,6 @@ from passlens.verify.replay.stepping import Stepper
 from tests.support import concat_graphs as graphs
 from tests.support.harness import GPU_TARGETS, Case, check
 
-ADDED = {"add_passes": ["concat_in_place"]}
-
 
 def slices_of(run):
     (span,) = (span for span in run.spans if span.name == "concat_in_place")
@@ -35,7 +33,7 @@ def slices_of(run):
     ],
 )
 def test_parts_are_stored_in_place_where_they_can_be(build, slices, kernels, target):
-    run = check(Case(build, kernels=kernels), target, **ADDED)
+    run = check(Case(build, kernels=kernels), target)
     assert slices_of(run) == slices
     assert any(name.startswith("Concat") for launch in run.launches for name in launch.onnx_nodes)
 
@@ -43,20 +41,20 @@ def test_parts_are_stored_in_place_where_they_can_be(build, slices, kernels, tar
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize("build", [graphs.rows, graphs.columns])
 def test_split_k_does_not_clear_a_neighbouring_slice(build, target):
-    run = check(Case(build), target, pins={"matmul": "v1:m=16,n=16,k=32,warps=2,stages=2,split=2"}, **ADDED)
+    run = check(Case(build), target, pins={"matmul": "v1:m=16,n=16,k=32,warps=2,stages=2,split=2"})
     assert slices_of(run) == 2
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize("precision", ["native", "fp16"])
 def test_a_dense_blocks_kernels_read_runs_of_one_buffer(precision, target):
-    run = check(Case(graphs.dense_block), target, precision=precision, **ADDED)
+    run = check(Case(graphs.dense_block), target, precision=precision)
     assert [problem.name for problem in run.problems if "concat" in problem.ops] == ["concat sigmoid 2x48x5x6"]
 
 
 def test_a_replay_reads_and_replaces_one_slice_and_leaves_the_others():
     proto, feeds, _ = Case(graphs.chain).prepared
-    with passlens.compile(proto, "interpreter", "eager", "fp16", **ADDED) as program, program.held() as loaded:
+    with passlens.compile(proto, "interpreter", "eager", "fp16") as program, program.held() as loaded:
         stepper = Stepper(loaded, feeds)
         (whole,) = (node for node in stepper.graph.nodes if isinstance(node.op, Assembled))
         for kernel in stepper.calls:

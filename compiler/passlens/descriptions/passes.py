@@ -33,6 +33,7 @@ OPTIONAL_PASSES = {
     "stack_products": "Batches 8-bit matmuls that share an input, such as QKV.",
     "pair_products": "Merges matmuls such as gate and up into one gated GEMM.",
     "fuse_horizontal": "Merges matmuls that share an input, such as QKV.",
+    "fold_rotary": "Moves rotary embeddings into the per-head norm before them.",
     "find_bands": "Detects causal and sliding-window masks, so attention skips masked tiles.",
     "fuse_attention": "Fuses matmul, softmax and matmul into one FlashAttention-style kernel.",
     "fold_norms_of_few_rows": "Folds a decode step's RMS norms into the neighbouring matmuls.",
@@ -45,14 +46,13 @@ OPTIONAL_PASSES = {
     "narrow_storage": "Stores intermediate tensors in fp16 or bf16 where safe.",
     "shorten_quantisers": "Makes Q/DQ arithmetic cheaper, and lets similar layers share kernels.",
     "share_kernels": "Lets an unrolled loop's steps share kernels.",
+    "concat_in_place": "Stores a concatenation's parts in place.",
     "skip_padding": "With ranges, lets kernels skip what lies beyond a length.",
 }
 
 # These trade one cost for another, so only a measurement can tell. They run with `--add-pass`, or if max keeps them.
 EXTRA_PASSES = {
     "fold_norms": "Folds layer and RMS norms into the neighbouring matmuls.",
-    "concat_in_place": "Stores a concatenation's parts in place.",
-    "fold_rotary": "Moves rotary embeddings into the per-head norm before them.",
     "fold_upsampling": "Folds 2x nearest-neighbour upsampling into the following 3x3 convolution.",
     "split_joined_images": "Convolves a concatenation's parts separately, avoiding the copy.",
 }

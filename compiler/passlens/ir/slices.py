@@ -73,6 +73,6 @@ def wholes(graph: Graph) -> dict[Node, list[Node]]:
     return found
 
 
-def written_tensors(tensor: Node) -> tuple[Node, ...]:
-    """Returns the kernel results that make up a tensor."""
-    return tensor.inputs if isinstance(tensor.op, Assembled) else (tensor,)
+def tensors_read(kernel: Node) -> set[Node]:
+    """Returns a kernel's operands, with its parts in the place of each `Assembled`."""
+    return {part for x in kernel.inputs for part in (x.inputs if isinstance(x.op, Assembled) else (x,))}

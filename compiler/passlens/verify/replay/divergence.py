@@ -9,7 +9,7 @@ import numpy as np
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import Node
-from passlens.ir.slices import written_tensors
+from passlens.ir.slices import tensors_read
 from passlens.ir.types import Array, DType
 from passlens.options import Precision
 from passlens.profile.record import Divergence
@@ -53,7 +53,7 @@ class _Search:
         trail = {graph.outputs[name] for name in failed if name in graph.outputs} & suspects.keys()
         for kernel in reversed(list(stepper.calls)):
             if not trail.isdisjoint(graph.users[kernel]):
-                trail |= suspects.keys() & {part for operand in kernel.inputs for part in written_tensors(operand)}
+                trail |= suspects.keys() & tensors_read(kernel)
 
         # An overflow that the reference's own values explain outranks a few lost digits before it.
         if overflowing := next((result for result in self._overflows if result in trail), None):

@@ -18,6 +18,7 @@ from passlens.ir import ops
 from passlens.ir.fast_quantise import RoundToSteps
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import Quantise
+from passlens.ir.slices import tensors_read
 from passlens.ir.types import Array
 from passlens.ir.views import LookUp
 from passlens.linking.linker import LinkedProgramWithGraph
@@ -69,6 +70,7 @@ class KernelChecker:
         self.may_add_atomically = any(len(launches) > 1 for launches in kernels.values())  # after a zero-fill
         choices = set(NearTies(references.canonical_copy()).choices)
         self._choosing = {x for x in kernels if _count_quantisations(x) or not choices.isdisjoint(x.origin or ())}
+        self._before_choices = {tensor for kernel in self._choosing for tensor in tensors_read(kernel)}
         self.has_choices = bool(self._choosing)
         self._counterparts = Counterparts(loaded.linked, references.example, padding)
         self._own: set[Node] = set()  # the results of this run that have not been replaced
@@ -124,7 +126,7 @@ class KernelChecker:
 
     def _is_replaced(self, result: Node, replace: Replace) -> bool:
         if replace is Replace.AT_CHOICES:
-            return not self._choosing.isdisjoint([*result.inputs, *self._graph.users[result]])
+            return result.inputs[0] in self._choosing or result in self._before_choices
         return replace is Replace.EVERYWHERE
 
     def _differs_by_flips(self, kernel: Node, actual: Array, expected: Array) -> bool:
@@ -146,7 +148,7 @@ class KernelChecker:
         """
         if replace is Replace.NONE or _count_quantisations(kernel) != 1:
             return False
-        return replace is Replace.AT_CHOICES or self._own.isdisjoint(kernel.inputs)
+        return replace is Replace.AT_CHOICES or self._own.isdisjoint(tensors_read(kernel))
 
     def _needless_flips(self, name: str, actual: Array, expected: Array) -> str | None:
         """Returns a message if quantised values differ where the reference's were not near a rounding boundary."""
