@@ -63,7 +63,7 @@ def pointwise_traffic(path: Path) -> Iterator[Cost]:
     problems = find_problems(optimise(load(path, options, recorder)[2], find_target(options.target), options, recorder))
     moved = [count(problem.kernel, skips_masked_keys=True)[1] * len(problem.nodes) for problem in problems]
     for problem, size in zip(problems, moved, strict=True):
-        if problem.kernel.family is Anchor.POINTWISE:
+        if problem.kernel.family is Anchor.NONE:
             yield Cost(path.stem, problem.name, size / sum(moved), f"{len(problem.nodes)} move {size / 1e6:,.1f} MB")
 
 
