@@ -18,7 +18,7 @@ Passlens is under the MIT licence. This installer also holds the software below,
 Qt and PySide6 are used under the LGPL 3.0, unchanged, as shared libraries that you may replace. They are in
 {site}/PySide6, and the Qt Project publishes their source.
 
-The Triton wheel carries NVIDIA's ptxas, nvdisasm and libdevice, which are under NVIDIA's CUDA Toolkit licence,
+The Triton wheel carries NVIDIA's ptxas, nvdisasm, CUPTI and libdevice, which are under NVIDIA's CUDA Toolkit licence,
 and AMD's device libraries. Triton and Zig contain LLVM, under the Apache License 2.0 with LLVM exceptions.
 """
 

@@ -17,7 +17,7 @@ from tests.support.harness import NO_GPU
 from tests.support.sshd import script
 from tests.support.stand_ins.harness import RUN_STAND_IN_NCU, scenario_environment
 
-# What Nsight Compute 2025.3.1 wrote on an H100: for the fitted cases of benchmarks/causes.py, and beside another ncu.
+# What Nsight Compute 2025.3.1 wrote on an H100: for the held-out cases of benchmarks/causes.py, and beside another ncu.
 LOGS = Path(__file__).with_name("ncu")
 REFUSED = "ERR_NVGPUCTRPERM - The user does not have permission to access NVIDIA GPU Performance Counters"
 
@@ -43,18 +43,18 @@ def profiled(cuda_driver_folder, passlens_command, small_model, tmp_path):
 
 def test_real_output_is_read():
     counted = ncu.read(printed := (LOGS / "h100.log").read_text())
-    assert len(counted) == 13 and ncu.failure(printed) is None
+    assert len(counted) == 21 and ncu.failure(printed) is None
     assert all(f'"{metric}"' in printed for metric in ncu.metrics(90))
     name, spilling = counted[0]
-    assert (name, spilling.duration_us, spilling.dram_bytes) == ("gemm_kernel", 193.92, 368_130_560)
-    assert spilling.spill_bytes == 32 * (16_875_520 + 17_256_448)
-    assert (spilling.l2_hit_rate, spilling.tensor_use, spilling.achieved_occupancy) == (0.9576, 0.0465, 0.112)
-    assert list(spilling.stalls) == ["lg_throttle", "long_scoreboard", "gmma"]
+    assert (name, spilling.duration_us, spilling.dram_bytes) == ("attention", 65.504, 56_739_584)
+    assert spilling.spill_bytes == 32 * (4_281_024 + 4_213_440)
+    assert (spilling.l2_hit_rate, spilling.tensor_use, spilling.achieved_occupancy) == (0.8497, 0.1331, 0.0624)
+    assert list(spilling.stalls) == ["long_scoreboard", "barrier", "wait"]
 
 
 def test_a_metric_that_was_not_collected_is_absent():
-    _, counters = ncu.read((LOGS / "h100.log").read_text().replace('"368130560"', '"n/a"'))[0]
-    assert counters.dram_bytes is None and counters.l2_bytes == 1_486_485_184
+    _, counters = ncu.read((LOGS / "h100.log").read_text().replace('"56739584"', '"n/a"'))[0]
+    assert counters.dram_bytes is None and counters.l2_bytes == 269_844_544
 
 
 def test_counters_that_another_program_holds_get_the_remedy():
@@ -62,7 +62,7 @@ def test_counters_that_another_program_holds_get_the_remedy():
 
 
 def test_counters_of_other_launches_are_refused():
-    with pytest.raises(CountersError, match="counted 13 launches, which are not the model's 7"):
+    with pytest.raises(CountersError, match="counted 21 launches, which are not the model's 7"):
         with_counters(layered.run(), (LOGS / "h100.log").read_text())
 
 
