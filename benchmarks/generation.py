@@ -20,10 +20,10 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import random_llama
-import torch
 from profiled import print_table
 
 import passlens
@@ -34,10 +34,13 @@ from passlens.profile.text import units
 from passlens.verify.compare import default_limit
 from passlens.verify.distance import distance
 
+if TYPE_CHECKING:
+    import torch
+
 LEAST_SPEED_UP, MOST_OVER_STREAMING = 1.4, 1.10
 ROUNDS, COMPARED_STEPS, WARM_UP_LOOPS = 5, 8, 2
 
-Forward = Callable[[torch.Tensor], torch.Tensor]  # from tokens to logits
+Forward = Callable[["torch.Tensor"], "torch.Tensor"]  # from tokens to logits
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Work:
         return self.prompt_tokens + self.new_tokens
 
     def tokens(self, count: int) -> torch.Tensor:
+        import torch
+
         vocabulary = random_llama.SIZES[self.size].vocabulary
         return torch.from_numpy(np.random.default_rng(0).integers(vocabulary, size=(self.batch, count))).to(self.device)
 
@@ -66,7 +71,6 @@ class Generator:
     work: Work
     sequence: Callable[[], contextlib.AbstractContextManager[Forward]]
 
-    @torch.no_grad()
     def tokens_per_s(self) -> float:
         """Times a greedy loop after the prompt. The tokens stay on the device until the end."""
         with self.sequence() as forward:
@@ -78,7 +82,6 @@ class Generator:
             token.cpu()
             return self.work.batch * self.work.new_tokens / (time.perf_counter() - start)
 
-    @torch.no_grad()
     def logits(self) -> np.ndarray:
         """Returns the logits after the prompt and a few steps. The tokens are fixed, since a near tie could flip."""
         steps = min(COMPARED_STEPS, self.work.new_tokens)
@@ -94,12 +97,15 @@ class Passlens(Generator):
 
     @contextlib.contextmanager
     def sequence(self):
+        import torch
+
         with self.program.sequence() as sequence:
             yield lambda tokens: torch.from_dlpack(sequence.run({"input_ids": tokens})["logits"])
 
 
 class Transformers(Generator):
     def __init__(self, work: Work) -> None:
+        import torch
         import transformers
 
         size = random_llama.SIZES[work.size]
@@ -139,8 +145,10 @@ _peer: Transformers
 def start_peer(work: Work) -> np.ndarray:
     """Compiles and warms the peer, and returns its logits."""
     global _peer
+    import torch
     from torch._dynamo.utils import counters
 
+    torch.set_grad_enabled(False)
     _peer = Transformers(work)
     for _ in range(WARM_UP_LOOPS):
         _peer.tokens_per_s()
