@@ -156,7 +156,9 @@ class AmdAttentionSpace(AttentionSpace):
         loading = sum(amd.loading_registers(x, config.keys * side / threads) for x, side in ((k, depth), (v, width)))
         if config.stages == 1:  # K and V are not in flight during the softmax
             loading *= 0.75
-        fragments = 2 * amd.INSTRUCTION_SIDE * max(config.keys, 32) / self.arch.lanes * operand_registers
+        # On CDNA, LLVM reads a whole tile from LDS ahead of its matmul.
+        read_ahead = max(depth, width) if self._unit.is_cdna else 2 * amd.INSTRUCTION_SIDE
+        fragments = read_ahead * max(config.keys, 32) / self.arch.lanes * operand_registers
         return round(held + scores + loading + fragments) + _OTHER_REGISTERS
 
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
