@@ -6,12 +6,17 @@ from pathlib import Path
 import pytest
 
 from passlens.errors import CountersError
-from passlens.measure import ncu
+from passlens.measure import counted_run, ncu
+from passlens.measure.checks import Checks
 from passlens.measure.counters import with_counters
+from passlens.measure.profiled_run import profile_model
+from passlens.options import Options
 from passlens.profile import file
+from passlens.profile.analysis.roofline import Ceilings
 from passlens.profile.analysis.traced_replay import traced_replay
-from passlens.profile.record import MEASURE_LANE, RunState
+from passlens.profile.record import MEASURE_LANE, Run, RunState
 from passlens.profile.record.inference import TIMESTAMPS
+from passlens.profile.recorder import Recorder
 from tests.support import layered
 from tests.support.harness import NO_GPU
 from tests.support.sshd import script
@@ -66,6 +71,16 @@ def test_counters_of_other_launches_are_refused():
         with_counters(layered.run(), (LOGS / "h100.log").read_text())
 
 
+@pytest.mark.parametrize(
+    "printed",
+    ["", "Usage: ncu", '"ID","x"\n"0","1"', '"ID","Kernel Name"\n"0","k"', '"' + "x" * 10**6],
+    ids=["nothing", "usage", "no names", "no metrics", "endless"],
+)
+def test_output_that_is_no_table_of_counters_is_refused(printed):
+    with pytest.raises(CountersError, match=r"printed no counters|cannot be read"):
+        with_counters(layered.run(), printed)
+
+
 def test_counters_are_read_after_the_timing(profiled):
     run = profiled("--layer-errors")  # which need the program that the counters close
     assert [launch.counters.dram_bytes for launch in run.launches] == [1 << 20] * 2
@@ -73,6 +88,22 @@ def test_counters_are_read_after_the_timing(profiled):
     assert max(span.end for name, span in steps.items() if name.startswith("time_")) <= steps["trace_replay"].start
     assert steps["trace_replay"].end <= steps["read_counters"].start
     assert "cupti" in run.unknown[TIMESTAMPS].lower()  # the real CUPTI cannot trace the stand-in
+
+
+def test_cancelling_the_counters_keeps_the_ceilings(monkeypatch, small_model):
+    def cancel(tool, folder, run, skipped):
+        assert (folder / counted_run.PROGRAM).exists()
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("PASSLENS_NCU", "true")
+    monkeypatch.setattr(Run, "on_nvidia", True)
+    monkeypatch.setattr("passlens.measure.timestamps.record_timestamps", lambda *_: None)
+    monkeypatch.setattr("passlens.measure.ceilings.measure_ceilings", lambda _: Ceilings(1e14, 1e12, "f32", 1.0))
+    monkeypatch.setattr("passlens.measure.counters._profiled", cancel)
+    recorder = Recorder(options := Options("cpu", "eager", dim_params={"rows": 2500}))
+    with pytest.raises(KeyboardInterrupt):
+        profile_model(small_model, options, Checks(counters=True), recorder)
+    assert recorder.run.hardware.peak_flops == 1e14
 
 
 def test_a_refused_permission_gets_the_remedy_and_costs_nothing_else(profiled):

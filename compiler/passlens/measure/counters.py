@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import pickle
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from passlens.errors import CountersError, Error
@@ -23,32 +24,45 @@ from passlens.system.programs import ending
 from passlens.system.resource_errors import explaining_resource_errors
 
 
-def record_counters(
-    program: Program,
-    inputs: Mapping[str, Array],
-    recorder: Recorder,
-    prompt: Mapping[str, Array] | None = None,
-    prompt_launches: int = 0,
-) -> None:
-    """Adds counters to the launches of a run on an NVIDIA GPU. If they cannot be read, the run only gets a warning.
+@dataclasses.dataclass(frozen=True)
+class CountedWork:
+    """The inference to count. A decoder with a KV cache takes the prompt first, and `inputs` are those of a step."""
 
-    It closes the program, since the other process needs as much device memory. A decoder with a KV cache takes the
-    `prompt` first, which is not counted, and `inputs` are then those of a step.
+    inputs: Mapping[str, Array]
+    prompt: Mapping[str, Array] | None = None
+    prompt_launches: int = 0
+
+
+@contextlib.contextmanager
+def counters_afterwards(program: Program, work: CountedWork, recorder: Recorder) -> Iterator[None]:
+    """Adds counters to a run's launches after the block. If they cannot be read, the run only gets a warning.
+
+    Reading them may take minutes, and be cancelled, so it comes after everything else. The program is saved before the
+    block and then closed, since the other process needs as much device memory.
     """
+    with contextlib.ExitStack() as stack:
+        saved = None
+        with _only_warning(recorder):
+            tool, folder = ncu.find(), stack.enter_context(temporary.folder())
+            with recorder.span("read_counters", Stage.MEASURE, MEASURE_LANE):
+                runnable = program.unpadded if isinstance(program, RangedProgram) and program.unpadded else program
+                runnable.save(folder / counted_run.PROGRAM)
+                (folder / counted_run.INPUTS).write_bytes(pickle.dumps((work.prompt, dict(work.inputs))))
+                program.close()
+            saved = folder
+        yield
+        if saved:
+            with _only_warning(recorder), recorder.span("read_counters", Stage.MEASURE, MEASURE_LANE):
+                recorder.progress("reading counters with Nsight Compute")
+                printed = _profiled(tool, saved, recorder.run, work.prompt_launches)
+                recorder.emit(RunUpdated(launches=with_counters(recorder.run, printed)))
+
+
+@contextlib.contextmanager
+def _only_warning(recorder: Recorder) -> Iterator[None]:
     try:
-        tool = ncu.find()
-        with (
-            recorder.span("read_counters", Stage.MEASURE, MEASURE_LANE),
-            explaining_resource_errors(),
-            temporary.folder() as folder,
-        ):
-            recorder.progress("reading counters with Nsight Compute")
-            runnable = program.unpadded if isinstance(program, RangedProgram) and program.unpadded else program
-            runnable.save(folder / counted_run.PROGRAM)
-            (folder / counted_run.INPUTS).write_bytes(pickle.dumps((prompt, dict(inputs))))
-            program.close()
-            printed = _profiled(tool, folder, recorder.run, prompt_launches)
-            recorder.emit(RunUpdated(launches=with_counters(recorder.run, printed)))
+        with explaining_resource_errors():
+            yield
     except (Error, OSError) as error:
         recorder.warn(f"{NO_COUNTERS} {error}")
 
@@ -74,7 +88,8 @@ def _profiled(tool: str, folder: Path, run: Run, skipped: int) -> str:
 
 def with_counters(run: Run, printed: str) -> list[Launch]:
     """Returns a run's launches with the counters that ncu printed for them."""
-    counted = ncu.read(printed)
+    if not (counted := ncu.read(printed)):
+        raise CountersError("Nsight Compute printed no counters. Check that `ncu --version` names Nsight Compute.")
     if [name for name, _ in counted] != [launch.name for launch in run.launches]:
         raise CountersError(
             f"Nsight Compute counted {len(counted):,} launches, which are not the model's {len(run.launches):,}. "

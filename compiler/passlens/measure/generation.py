@@ -15,7 +15,7 @@ from passlens.inputs.text import Text, counts_for, make_text, step_tokens_of
 from passlens.measure.assess import finish_hashing, measuring, time_model
 from passlens.measure.checks import Checks
 from passlens.measure.counted_run import INFERENCES
-from passlens.measure.counters import record_counters
+from passlens.measure.counters import CountedWork
 from passlens.measure.live_work import live_work
 from passlens.measure.timestamps import record_timestamps
 from passlens.measure.timing import measure_briefly, measure_calls, measure_latency, measure_launches
@@ -69,8 +69,8 @@ class GenerationProfiler:
         self._record_prompt()
         self._record_step()
 
-    def assess(self, timed: bool) -> None:
-        """Times and then verifies the program."""
+    def assess(self, timed: bool) -> CountedWork | None:
+        """Times and then verifies the program. On an NVIDIA GPU, it returns the step whose counters can be read."""
         model, program, recorder, generation = self._model, self._program, self._recorder, self._generation
         counts = generation.prompt_tokens, generation.new_tokens
         with measuring(recorder, "first_inference", "preparing the inputs"):
@@ -83,19 +83,17 @@ class GenerationProfiler:
         with model.reading(), measuring(recorder, "verify", "verifying"):
             verification = verify_text(model, program, text, self._checks.tolerance)
         recorder.emit(RunUpdated(verification=verification))
-        if timed and recorder.run.on_nvidia:
-            self._look_inside(text)
+        return self._look_inside(text) if timed and recorder.run.on_nvidia else None
 
-    def _look_inside(self, text: Text) -> None:
-        """Adds the timestamps and the counters of NVIDIA's tools to a step, once it has been timed without them."""
+    def _look_inside(self, text: Text) -> CountedWork:
+        """Adds the timestamps to a step, once it has been timed without them, and returns it for the counters."""
         position = self._generation.position
         with self._program.sequence() as sequence:
             _step_at(sequence, text, position)
             record_timestamps(self._program, None, self._recorder)
-        if self._checks.counters:
-            past = max(position + 1 - INFERENCES, 1)
-            launches, _, _ = self._kernels_of(0, past)
-            record_counters(self._program, text.call(past, past + 1), self._recorder, text.call(0, past), len(launches))
+        past = max(position + 1 - INFERENCES, 1)
+        launches, _, _ = self._kernels_of(0, past)
+        return CountedWork(text.call(past, past + 1), text.call(0, past), len(launches))
 
     def _time(self, text: Text) -> None:
         program, on_cpu = self._program, self._recorder.run.on_cpu

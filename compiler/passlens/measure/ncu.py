@@ -102,9 +102,16 @@ def failure(printed: str) -> str | None:
 
 
 def read(printed: str) -> list[tuple[str, Counters]]:
-    """Returns the name and the counters of each launch in ncu's raw page, in order."""
+    """Returns the name and the counters of each launch in ncu's raw page, in order.
+
+    A row with no duration, such as that of the units, is no launch's.
+    """
     rows = csv.DictReader(line for line in printed.splitlines() if line.startswith('"'))
-    return [(row["Kernel Name"], _counters(_numbers(row))) for row in rows if row.get("ID")]  # units have no ID
+    try:
+        named = [(row.get("Kernel Name"), _numbers(row)) for row in rows]
+    except csv.Error as error:
+        raise CountersError(f"Nsight Compute's output cannot be read: {error}.") from error
+    return [(name, _counters(numbers)) for name, numbers in named if name and _DURATION in numbers]
 
 
 def _numbers(row: Mapping[str, str]) -> dict[str, float]:
@@ -124,7 +131,7 @@ def _counters(numbers: Mapping[str, float]) -> Counters:
     def total(*names: str, each: int = 1) -> int | None:
         return round(each * sum(numbers[name] for name in names)) if numbers.keys() >= set(names) else None
 
-    counters = Counters(numbers.get(_DURATION, 0.0) / 1000, total(_DRAM_BYTES), total(_L2_BYTES))
+    counters = Counters(numbers[_DURATION] / 1000, total(_DRAM_BYTES), total(_L2_BYTES))
     counters.spill_bytes = total(*_LOCAL_SECTORS, each=_SECTOR_BYTES)
     for field, names in _SHARES.items():
         if percentages := [numbers[name] for name in names if name in numbers]:

@@ -25,6 +25,7 @@ from passlens.tuning import shared_processes
 if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelSource
     from passlens.ir.types import Array
+    from passlens.measure.counters import CountedWork
     from passlens.runtime.program import Program
 
 
@@ -68,7 +69,7 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
             finish_hashing(program, recorder)
             return
         if generation:
-            generation.assess(target.timed)
+            work = generation.assess(target.timed)
             if checks.layer_errors:
                 recorder.warn(f"{NO_LAYER_ERRORS} For those, profile the decoder at one size, without --kv-cache.")
         else:
@@ -77,19 +78,22 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
                 from passlens.measure.layer_errors import record_layer_errors
 
                 record_layer_errors(model, program, options, checks, inputs, recorder)
-            if recorder.run.on_nvidia:
-                _look_inside(program, inputs, checks, recorder)  # last, since it may close the program
-        if checks.time_reference:
-            from passlens.measure.ceilings import record_ceilings
+            work = _look_inside(program, inputs, recorder) if recorder.run.on_nvidia else None
+        with contextlib.ExitStack() as last:
+            if checks.counters and work:
+                from passlens.measure.counters import counters_afterwards
 
-            record_ceilings(program, options, recorder)
+                last.enter_context(counters_afterwards(program, work, recorder))
+            if checks.time_reference:
+                from passlens.measure.ceilings import record_ceilings
+
+                record_ceilings(program, options, recorder)
 
 
-def _look_inside(program: Program, inputs: Mapping[str, Array], checks: Checks, recorder: Recorder) -> None:
-    """Adds the timestamps and the counters of NVIDIA's tools, once the model has been timed without them."""
-    from passlens.measure.counters import record_counters
+def _look_inside(program: Program, inputs: Mapping[str, Array], recorder: Recorder) -> CountedWork:
+    """Adds the timestamps, once the model has been timed without them, and returns the inference for the counters."""
+    from passlens.measure.counters import CountedWork
     from passlens.measure.timestamps import record_timestamps
 
     record_timestamps(program, inputs, recorder)
-    if checks.counters:
-        record_counters(program, inputs, recorder)
+    return CountedWork(inputs)
