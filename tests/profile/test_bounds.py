@@ -36,9 +36,12 @@ def bound_of(problem, counters=None, **fields):
         (
             kernel("k", 100, gflop=4, grid=101),
             None,
-            "Bound by too few blocks",
+            "Probably bound by too few blocks",  # the last block runs beside the others
             "99 of 100 multiprocessors are idle while",
         ),
+        (kernel("k", 100, gflop=1, grid=101), dataclasses.replace(STALLED, active_share=0.95), "Bound by latency", ""),
+        (kernel("k", 100, gflop=1, grid=101), Counters(100, active_share=0.5), "Bound by too few blocks", "active 50%"),
+        (kernel("k", 100, 0, 8, "reduce"), Counters(100, l1_use=0.8), "Bound by memory, at 80% of the peak", "L1"),
         (kernel("k", 100, gflop=2, spill_bytes=1024), None, "Bound by spills, at 20% of the arithmetic", "1.00 KiB"),
         (kernel("k", 100, gflop=9, spill_bytes=1024), None, "Bound by arithmetic", "90.0 TFLOP/s"),
         (kernel("k", 100, gflop=2, config="v1:m=16,n=16"), None, "Probably bound by memory", "reload their operands"),
@@ -80,6 +83,14 @@ def test_the_sentence_names_the_cause_the_distance_and_the_evidence(problem, cou
     text = sentence(bound_of(problem, counters))
     assert text.startswith(start) and evidence in text.partition(": ")[2], text
     assert text.endswith(".") and ". " not in text
+
+
+def test_a_short_kernel_is_only_probably_bound_by_latency_without_ceilings():
+    run = gpu_run(kernel("k", 3, gflop=0.3))
+    run.hardware.peak_flops = None
+    assert sentence(kernel_bounds(run, [])["k"]) == (
+        "Probably bound by latency: it takes only 3.00 µs, and the device's ceilings were not measured."
+    )
 
 
 def test_a_cpu_has_tasks_and_threads():
@@ -160,10 +171,10 @@ def test_the_advice_to_tune_names_the_kernel_with_most_to_save():
 @pytest.mark.parametrize(
     ("config", "time_us", "build", "expected"),
     [
-        ("v1:m=256,n=256", 300, {"spill_bytes": 1024}, "3.00 times as fast as the other, probably because it does not"),
+        ("v1:m=256,n=256", 300, {"spill_bytes": 1024}, "3.00 times as fast as the runner-up, probably because it does"),
         ("v1:m=256,n=256", 200, {"grid": 25}, "keeps 100% of the multiprocessors busy (against 25%)"),
         ("v1:m=32,n=32", 150, {}, "has larger tiles, which load about 14.9 MiB (against 59.6 MiB)"),
-        (TILE.replace("stages=3", "stages=1"), 150, {}, "192 elements of K in flight (against 64)"),
+        (TILE.replace("stages=3", "stages=1"), 150, {}, "3 stages of 64 elements of K, against 1 of 64"),
         (TILE.replace("warps=4", "warps=8"), 150, {}, "their builds do not show why. They differ in warps."),
         ("v1:m=32,n=32", 101, {}, "equally fast, within the noise"),
         ("v1:m=32,n=32", 90, {"trial": Trial(TILE, 100, 105)}, "10% faster than the winner, but not inside the model"),
@@ -175,6 +186,23 @@ def test_two_candidates_show_why_one_won(config, time_us, build, expected):
     run = gpu_run(problem)
     assert winners.rival(run, problem) is other
     assert expected in winners.why_it_won(run, problem, other)
+
+
+@pytest.mark.parametrize(
+    ("trial", "expected"),
+    [
+        (Trial("v1:m=32", 100, 83), "but it saved 17.0 µs inside the model."),
+        (
+            Trial("v1:m=32", 100, 83, 4),
+            "it and the winners of 4 other kernels together saved 17.0 µs inside the model.",
+        ),
+        (Trial("v1:m=16", 100, 83), "inside the model, against v1:m=16."),
+    ],
+)
+def test_a_saving_inside_the_model_is_credited_to_all_that_made_it(trial, expected):
+    problem = kernel("k", 2, trial=trial)
+    problem.candidates.append(other := Candidate("v1:m=32", Outcome.MEASURED, timing=Timing([[2]])))
+    assert winners.why_it_won(gpu_run(problem), problem, other).endswith(expected)
 
 
 def test_the_terminal_prints_the_sentences_and_the_counters(command, tmp_path):

@@ -255,7 +255,8 @@ def _why_not_fastest(run: Run, problem: Problem, fastest: Candidate) -> str:
     start = "The winner is not the fastest alone"
     if (trial := winner.trial) and trial.after_us < trial.before_us:
         after, before = (f"{time:,.1f} µs" for time in (trial.after_us, trial.before_us))
-        return f"{start}, but it won inside the whole model, where an inference went from {before} to {after}. "
+        where = "inside the whole model" + " together with other kernels' winners" * bool(trial.companions)
+        return f"{start}, but it won {where}, where an inference went from {before} to {after}. "
     if any(candidate.trial for candidate in problem.candidates):
         return f"{start}, but no other config beat it inside the whole model. "
     return f"{start}, but the tuner found the difference to be within the noise. "

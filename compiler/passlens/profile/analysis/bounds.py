@@ -19,6 +19,7 @@ from passlens.profile.record.counters import Counters
 _NEAR = 0.6  # a kernel with this share of a ceiling, or of a unit's peak, is bound by it
 _LEANING = 0.35  # with this share, that is the best explanation left
 _IDLE = 0.6  # a grid that keeps at most this share of the device busy has too few blocks
+_ACTIVE = 0.75  # multiprocessors that the counters show active for this share of the time lack no blocks
 _SHORT_LAUNCHES = 3  # a kernel that takes at most this many shortest launches is bound by their latency
 _USUAL_LAUNCH_US = 1.2  # on a GPU whose shortest launch was not measured
 _SHORT_ON_A_CPU_US = 2.0  # waking the threads takes about this long
@@ -137,7 +138,11 @@ class KernelBound:
             return any(found[1] >= _NEAR for found in (self.ceiling, self.busiest) if found)
         if self.sign is Sign.WAITING:
             return self.counters is not None
-        return self.use_us is not None and self.sign in (Sign.BUILD, Sign.SHORT)
+        if self.sign is Sign.SHORT:
+            return self.ceiling is not None  # without one, its work may well fill that time
+        if self.cause is Cause.TOO_FEW_BLOCKS and self._shares_multiprocessors:
+            return self.counters is not None and self.counters.active_share is not None
+        return self.use_us is not None and self.sign is Sign.BUILD
 
     @cached_property
     def spread(self) -> schedules.Spread | None:
@@ -199,9 +204,21 @@ class KernelBound:
     def _from_the_build(self) -> tuple[Cause, Sign] | None:
         if self._spills_matter:
             return Cause.SPILLS, Sign.BUILD
-        if self.use_us and self.spread and self.spread.busy <= _IDLE:  # untimed, it may be too short for that to matter
+        if self.use_us and self._leaves_units_idle:  # untimed, it may be too short for that to matter
             return Cause.TOO_FEW_BLOCKS, Sign.BUILD
         return None
+
+    @property
+    def _leaves_units_idle(self) -> bool:
+        """Whether the grid leaves much of the device idle, and no counters show otherwise."""
+        is_active = self.counters is not None and (self.counters.active_share or 0.0) >= _ACTIVE
+        return self.spread is not None and self.spread.busy <= _IDLE and not is_active
+
+    @property
+    def _shares_multiprocessors(self) -> bool:
+        """Whether the blocks of its last round run beside the others, so that they may delay nothing."""
+        resident = self.winner.occupancy
+        return bool(self.spread and self.spread.rounds > 1 and resident and resident.blocks > 1)
 
     @property
     def _spills_matter(self) -> bool:

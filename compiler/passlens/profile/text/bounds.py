@@ -9,6 +9,7 @@ from passlens.profile.text import counters, machine_code, units
 from passlens.profile.text.counters import share
 
 _NAMED_CAUSE = 0.1  # a summary leaves out a cause with less of the time
+_UNIT_OF_CEILING = {Cause.MEMORY: "dram_use", Cause.ARITHMETIC: "tensor_use"}
 
 
 def cause_name(cause: Cause, run: Run) -> str:
@@ -53,8 +54,8 @@ def _distance(bound: KernelBound) -> str:
 
 
 def _has_ceiling(bound: KernelBound) -> bool:
-    """Returns whether the ceiling that the kernel comes nearest is that of its cause."""
-    return bound.ceiling is not None and bound.ceiling[0] is bound.cause
+    """Returns whether the ceiling that the kernel comes nearest is that of its busiest unit. No cache has one."""
+    return bool(bound.ceiling and bound.busiest and bound.busiest[0] == _UNIT_OF_CEILING[bound.ceiling[0]])
 
 
 def _of_ceiling(bound: KernelBound) -> str:
@@ -135,7 +136,7 @@ def _short(bound: KernelBound) -> str:
     text = f"it takes only {units.microseconds(bound.use_us)}"
     if bound.ceiling and bound.use_us:
         return f"{text}, and its work would take {units.microseconds(bound.ceiling[1] * bound.use_us)} at the ceilings"
-    return f"{text}, most of it to start and to wait for its first loads"
+    return f"{text}, and the device's ceilings were not measured"
 
 
 def _intensity(bound: KernelBound) -> str:
@@ -162,5 +163,5 @@ def _waiting(bound: KernelBound) -> str:
     if resident and (warps := schedules.resident_warps(bound.run, bound.winner)):
         text += f", with {warps:.0f} of {resident.max_warps} warps on a multiprocessor to hide its loads"
     if schedules.config_fields(bound.winner).get("stages") == 1:
-        text += ", and no software pipelining"
+        text += ", and it has no software pipelining"
     return text

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from passlens.profile.analysis import kernels, schedules
-from passlens.profile.record import Candidate, InstructionKind, Problem, Run
+from passlens.profile.record import Candidate, InstructionKind, Problem, Run, Trial
 from passlens.profile.text import units
 from passlens.profile.text.counters import share
 
@@ -19,21 +19,23 @@ _Reason = tuple[float, str]  # how many times better the winner is in one respec
 
 def rival(run: Run, problem: Problem, config: str | None = None) -> Candidate | None:
     """Returns the built candidate to set beside the winner: this config, else the eager pick, else the runner-up."""
-    others = [each for each in kernels.ranked_candidates(problem) if not (each.selected or each.outcome.skipped)]
-    preferred = sorted(others, key=lambda each: (each.config != config, not each.heuristic))
+    preferred = sorted(_losers(problem), key=lambda each: (each.config != config, not each.heuristic))
     return preferred[0] if preferred and problem.winner and run.capabilities.search_space else None
+
+
+def _losers(problem: Problem) -> list[Candidate]:
+    return [each for each in kernels.ranked_candidates(problem) if not (each.selected or each.outcome.skipped)]
 
 
 def why_it_won(run: Run, problem: Problem, other: Candidate) -> str:
     """Returns a sentence that compares the winner with another candidate. Its reasons are inferred from the builds."""
     winner = problem.winner
     assert winner
-    name = "the eager pick" if other.heuristic else "the other"
+    name = "the eager pick" if other.heuristic else "the runner-up" if [other] == _losers(problem)[:1] else "the other"
     if (trial := winner.trial) and trial.after_us < trial.before_us and not _is_faster(winner, other):
-        saved = units.microseconds(trial.before_us - trial.after_us)
-        text = f"The winner is no faster alone than {name}, but it saved {saved} inside the model"
+        text = f"The winner is no faster alone than {name}, but {_saving(trial, other)}"
         if schedules.config_fields(winner).get("release", 0) > schedules.config_fields(other).get("release", 0):
-            text += ", where programmatic dependent launch lets the next kernel start early"
+            text += "; programmatic dependent launch lets the next kernel start early"
         return f"{text}."
     if not (winner.time_us and other.time_us):
         return f"The winner was not timed against {name}. {_differences(winner, other)}"
@@ -47,6 +49,17 @@ def why_it_won(run: Run, problem: Problem, other: Candidate) -> str:
     if not reasons:
         return f"{text}, and their builds do not show why. {_differences(winner, other)}"
     return f"{text}, probably because it {', and '.join(clause for _, clause in reasons[:_MOST_REASONS])}."
+
+
+def _saving(trial: Trial, other: Candidate) -> str:
+    """Says what a trial inside the model saved. It may have changed several kernels, or been against a third config."""
+    who = (
+        f"it and the winners of {units.counted(trial.companions, 'other kernel')} together"
+        if trial.companions
+        else "it"
+    )
+    text = f"{who} saved {units.microseconds(trial.before_us - trial.after_us)} inside the model"
+    return text if trial.against == other.config else f"{text}, against {trial.against}"
 
 
 def _is_faster(first: Candidate, second: Candidate) -> bool:
@@ -69,7 +82,8 @@ def _reasons(run: Run, problem: Problem, winner: Candidate, other: Candidate) ->
         yield 1 + (spilled - own) / 128, f"{spills} (against {units.size(spilled)})"
     if (first := schedules.spread(run, winner)) and (second := schedules.spread(run, other)):
         where = "threads" if run.on_cpu else "multiprocessors"
-        yield first.busy / second.busy, f"keeps {share(first.busy)} of the {where} busy (against {share(second.busy)})"
+        busy = f"{share(first.busy)} of the {where} busy{' on average' * (first.rounds > 1 > first.busy)}"
+        yield first.busy / second.busy, f"keeps {busy} (against {share(second.busy)})"
     if (few := schedules.tile_bytes(run, problem, winner)) and (many := schedules.tile_bytes(run, problem, other)):
         loads = f"{units.size(round(few))} (against {units.size(round(many))})"
         yield many / few, f"has larger tiles, which load about {loads}"
@@ -94,8 +108,13 @@ def _reasons(run: Run, problem: Problem, winner: Candidate, other: Candidate) ->
 def _of_the_loops(winner: Candidate, other: Candidate) -> Iterator[_Reason]:
     ours, theirs = schedules.config_fields(winner), schedules.config_fields(other)
     if (ahead := _loaded_ahead(ours)) and (behind := _loaded_ahead(theirs)):
+        # A kernel's K may be shorter than its pipeline, so the product of the two is not stated.
         along = "keys" if "keys" in ours else "elements of K"
-        yield (ahead / behind) ** 0.4, f"has {ahead:,} {along} in flight (against {behind:,})"
+        deep = f"{units.counted(ours['stages'], 'stage')} of {ahead // ours['stages']} {along}"
+        yield (
+            (ahead / behind) ** 0.4,
+            f"loads further ahead ({deep}, against {theirs['stages']} of {behind // theirs['stages']})",
+        )
     if not ((loop := winner.main_loop) and (slower := other.main_loop)):
         return
     if loop.matrix and not slower.matrix:
