@@ -123,3 +123,20 @@ def test_diff_lines_up_a_float_model_with_its_quantised_form(tmp_path, command, 
     spiky, even = found["layer_errors"][:2]
     assert (spiky["name"], even["name"]) == ("spiky", "even") and spiky["new"]["error"] > 3 * even["new"]["error"]
     assert spiky["base"]["error"] < ROUNDING and spiky["base"]["time_us"] > 0 and spiky["new"]["time_us"] > 0
+
+
+@pytest.mark.parametrize(("spike", "gain"), [(1000, 1), (30, 60)], ids=["large error", "smoothed result"])
+def test_a_layer_with_an_int8_result_is_blamed_for_its_own_error(spike, gain, tmp_path):
+    m = Scoped()
+    x = m.at("gate").Mul(m.input(1, 64, name="x", declared=["batch", 64]), np.float32([0] + [1] * 63))
+    gains, weights = np.float32([gain] * 2 + [1] * 62), m.weights(64, 64)
+    weights[0] = spike / 8  # it sets each column's scale, and multiplies a zero
+    x = m.at("spiky").Relu(m.MatMul(x, weights * gains))
+    model, data = saved(tmp_path, m, m.at("next").MatMul(x, m.weights(64, 64) / gains[:, None]))
+    total = quantised(model, data, int8 := tmp_path / "int8.onnx").error
+    assert (b"_smoothed" in int8.read_bytes()) == (gain > 1)
+    with passlens.compile(int8, "cpu", "eager", dim_params={"batch": 32}) as program:
+        example = make_example(int8, {}, dict(np.load(data)), {"x": (32, 64)})
+        spiky, last = measure_layer_errors(program, example, Precision.NATIVE, open_model(model)).tensors[-2:]
+    assert spiky.anchors[0].startswith("/spiky/") and spiky.added == pytest.approx(total, rel=0.3)
+    assert last.added < total / 2 and not last.carried

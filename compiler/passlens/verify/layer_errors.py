@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from passlens.frontend.model_file import ModelFile
+from passlens.ir import ops
 from passlens.ir.types import Array
 from passlens.options import Precision
 from passlens.profile.record.precision import LayerErrors, TensorError
@@ -67,7 +68,12 @@ class _Measure:
                 found = found | {name: quantised[name].real(as_stored(found[name], dtype, dtype), dtype)}
             return found
         aliases = {x: each.float_names for name, each in quantised.items() for x in (name, *each.float_names)}
-        found = self._float_values({alias for name in names for alias in aliases.get(name, [name])})
+        wanted = {alias for name in names for alias in aliases.get(name, [name])}
+        scaled = {name: each for name, each in _scaled_tensors(references.example).items() if name in wanted}
+        found = self._float_values(wanted | {source for source, _ in scaled.values()})
+        for name, (source, factors) in scaled.items():
+            if name not in found and source in found:
+                found[name] = found[source] * factors
         known = {name: [x for x in (name, *aliases.get(name, ())) if x in found] for name in names}
         return {name: found[own[0]] for name, own in known.items() if own}
 
@@ -77,6 +83,16 @@ class _Measure:
         computed = {name for node in self._in_float.example.model.proto.graph.node for name in node.output}
         wanted = computed.intersection(names)
         return self._in_float.inner_values(wanted) if wanted else {}
+
+
+def _scaled_tensors(example: Example) -> dict[str, tuple[str, Array]]:
+    """Returns the source and the factors of each product with a constant. Smoothing adds such tensors to a model."""
+    return {
+        node.output[0]: (node.input[0], factors)
+        for node in example.model.proto.graph.node
+        if node.op_type == "Mul" and node.input[1] in example.values
+        if (factors := ops.value_of(example.values[node.input[1]])) is not None
+    }
 
 
 def _with_floats_of(inputs: Mapping[str, Array], others: Mapping[str, Array]) -> dict[str, Array]:

@@ -45,15 +45,15 @@ class Counterparts:
             return self._padding.outputs[name][0]
         return self._padding.inner.get(name)
 
-    def is_likely(self, result: Node, name: str, expected: Array) -> bool:
+    def is_likely(self, result: Node, name: str, dtype: DType, shape: tuple[int, ...]) -> bool:
         """Returns whether the result should equal this ONNX tensor.
 
         Merged matmuls, and scales and zero points that have been moved, leave results that only resemble one.
         """
-        same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float
+        same_kind = dtype.is_float == result.dtype.is_float
         is_whole = self.completed_by.get(name) is result.inputs[0]
         placement = self.placement(result, name)
-        ends_alike = result.shape[-1:] in (expected.shape[-1:], placement and placement.capacities[-1:])
+        ends_alike = result.shape[-1:] in (shape[-1:], placement and placement.capacities[-1:])
         return name == self.names[result][0] and (
             result in self._graph.results or (same_kind and is_whole and ends_alike)
         )

@@ -114,7 +114,8 @@ class ErrorByKernel:
             close = max(2 * min(unlike), self._limit)
             return next(each for each, apart in zip(tried, unlike, strict=True) if apart <= close)
         first = readings[0][0]
-        is_likely = first.columns or self._counterparts.is_likely(result, first.name, self._expected[first.name])
+        dtype, shape = self._example.values[first.name].dtype, self._expected[first.name].shape
+        is_likely = first.columns or self._counterparts.is_likely(result, first.name, dtype, shape)
         return tried[0] if is_likely else {}
 
     def _unlike(self, part: Comparable, whole: Array) -> float:

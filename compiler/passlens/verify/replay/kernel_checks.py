@@ -19,7 +19,7 @@ from passlens.ir.fast_quantise import RoundToSteps
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import Quantise
 from passlens.ir.slices import tensors_read
-from passlens.ir.types import Array
+from passlens.ir.types import Array, DType
 from passlens.ir.views import LookUp
 from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.runtime.loader import LoadedProgram
@@ -98,7 +98,7 @@ class KernelChecker:
                 placement, reference = self._counterparts.placement(node, name), self._reference[name]
                 actual = placement.read(whole).reshape(reference.shape) if placement else whole
                 expected = as_stored(reference.reshape(actual.shape), own, node.dtype)
-                is_likely = self._counterparts.is_likely(node, name, reference)
+                is_likely = self._counterparts.is_likely(node, name, DType.of(reference.dtype), reference.shape)
                 problem = self.problem(kernel, actual, expected, replace)
                 if problem is None and self._looks_at_each_flip(kernel, replace):
                     problem = self._needless_flips(name, actual, expected)
