@@ -57,6 +57,13 @@ def test_a_name_is_a_layer_a_node_or_a_pattern(naming, name, expected):
     assert [node.lstrip("/") for node in nodes_named(graph, [name], "--flag")] == expected
 
 
+def test_a_name_survives_being_split_at_its_commas():
+    m = graphs.Scoped()
+    x = m.at("fc,10").Relu(m.at("fc,1").Relu(m.at("fc").Relu(m.at("last").Relu(m.input(4)))))
+    graph = outline(open_model(m.proto(x)))
+    assert modules(nodes_named(graph, ["fc", "1", "last"], "--flag")) == ["last", "fc,1"]
+
+
 def test_a_name_that_matches_nothing_gets_near_names(compiled):
     with pytest.raises(OptionError, match=r"'block\.1/dwon', which matches no layer.*Did you mean 'block\.1/down'"):
         compiled(graphs.large_residual(), ["block.1/dwon"])

@@ -9,7 +9,7 @@ import pytest
 from passlens.errors import InputError
 from passlens.frontend.model_file import open_model
 from passlens.quantising.samples import read_samples
-from tests.quantising.models import attention_block, error_on_onnx_runtime, quantised, samples_for, saved
+from tests.quantising.models import attention_block, error_on_onnx_runtime, quantised, residual_net, samples_for, saved
 from tests.support.graphs import Model
 
 
@@ -28,6 +28,14 @@ def test_it_says_what_it_did(files, command):
     assert (status, "already in int8. Quantise its float model, float.onnx" in error) == (2, True)
 
 
+def test_it_names_the_layers_that_the_form_does_not_cover(tmp_path):
+    model, data = saved(tmp_path, *residual_net())
+    depthwise = [node.name for node in onnx.load(model).graph.node if node.op_type == "Conv"][-1]
+    sentences = quantised(model, data, tmp_path / "int8.onnx").sentences()
+    assert f"Left in float, since no int8 kernel takes them: {depthwise}." in sentences
+    assert not quantised(model, data, tmp_path / "int4.onnx", "int4").uncovered
+
+
 def test_calibration_never_sees_the_samples_of_the_error(files):
     model, data, out = files
     x = np.load(data)["x"]
@@ -42,8 +50,9 @@ def test_a_folder_gives_the_same_file(files, tmp_path):
     model, data, out = files
     quantised(model, data, out)
     (folder := tmp_path / "folder").mkdir()
-    for number, part in enumerate(np.split(np.load(data)["x"], [1, 20])):
-        np.savez_compressed(folder / f"{number}.npz", x=part.astype(np.float64), labels=np.arange(3))
+    x = np.load(data)["x"]
+    for number, part in enumerate([x[0], x[1:20], x[20:]]):
+        np.savez_compressed(folder / f"{number}.npz", x=part.astype(np.float64), labels=np.array(["cat", None]))
     (folder / "._0.npz").write_text("a resource fork")
     (folder / "README").write_text("notes")
     quantised(model, folder, other := tmp_path / "other.onnx")
@@ -59,6 +68,9 @@ def test_a_folder_gives_the_same_file(files, tmp_path):
         ([["time", "batch", 4], ["batch"]], [(7, 5, 4), (5,)], 5, [(7, 1, 4), (1,)]),
         ([["a", 4], ["b", 4], [3]], [(3, 4), (3, 4), (3,)], 3, [(1, 4), (1, 4), (3,)]),
         ([["samples"]], [(100,)], 1, [(100,)]),
+        ([["b", "length"], [1, 3]], [(7,), (3,)], 1, [(1, 7), (1, 3)]),
+        ([["time", "batch", 4]], [(7, 4)], 1, [(7, 1, 4)]),
+        ([["sequence", 4]], [(7, 4)], 1, [(7, 4)]),
     ],
 )
 def test_how_arrays_become_samples(declared, given, count, shapes, tmp_path):
@@ -74,7 +86,8 @@ def test_how_arrays_become_samples(declared, given, count, shapes, tmp_path):
     [
         ({"arr_0": np.ones((4, 8, 64))}, r"no array for the input x \[batch, 8, 64\], only: arr_0"),
         ({"x": np.ones((4, 8, 63))}, "fixes dimension 2 at 64"),
-        ({"x": np.ones((8, 64))}, "give 3 dimensions"),
+        ({"x": np.ones(64)}, "give 3 dimensions"),
+        ({"x": np.array([[1], [2, 3]], object)}, "'x' in .* holds Python objects"),
         ({"x": np.ones((0, 8, 64))}, "no samples"),
         ({"x": np.ones((9, 8, 64))}, "one distinct sample"),
         ({"x": np.full((4, 8, 64), "a")}, "do not fit float32"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +59,14 @@ def find_layers(graph: FloatGraph, form: Form) -> list[Layer]:
         if is_suited and (form is not Form.INT8 or weights.size // weights.shape[axis] <= MAX_TERMS):
             layers.append(Layer(node.name, node.input[0], node.input[1], weights, kind == "Conv", axis))
     return layers
+
+
+def uncovered(graph: FloatGraph, layers: Sequence[Layer], form: Form) -> list[str]:
+    """Returns the other nodes that multiply an activation by weights. int4 is not expected to cover convolutions."""
+    kinds = ("MatMul", "Gemm") if form is Form.INT4 else ("MatMul", "Gemm", "Conv", "ConvTranspose")
+    covered = {layer.name for layer in layers}
+    others = (node for node in graph.nodes if operator_name(node) in kinds and node.name not in covered)
+    return [node.name for node in others if sum(_constant(graph, name) is None for name in node.input[:2]) == 1]
 
 
 def _constant(graph: FloatGraph, name: str) -> Array | None:

@@ -20,7 +20,7 @@ from passlens.quantising.calibration import session_for
 from passlens.quantising.eight_bits import EightBits
 from passlens.quantising.float_graph import Edit, FloatGraph
 from passlens.quantising.four_bits import FourBits
-from passlens.quantising.layers import Layer, find_layers
+from passlens.quantising.layers import Layer, find_layers, uncovered
 from passlens.quantising.options import Form, QuantiseOptions
 from passlens.quantising.result import Result
 from passlens.quantising.samples import Sample, data_files, hold_out, read_samples
@@ -75,8 +75,11 @@ def quantise(
         quantised.proto.producer_name, quantised.proto.producer_version = "passlens", __version__
         float_model.note_origin(quantised.proto, Quantised(options.form, name or model.name, sha256))
         size = write_model(quantised, output)
+        others = uncovered(graph, layers, options.form)
     count = len(layers) - len(kept)
-    return Result(str(output), options.form, size, float_bytes, count, kept, error, len(seen), len(unseen), warnings)
+    return Result(
+        str(output), options.form, size, float_bytes, count, kept, others, error, len(seen), len(unseen), warnings
+    )
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ class Result:
     float_bytes: int
     quantised_layers: int
     kept_in_float: list[str]  # the nodes that `max_error` needs in float, the most sensitive first
+    uncovered: list[str]  # the nodes with weights that the form's kernels do not take, such as depthwise convolutions
     error: float | None  # the relative L2 error of the worst output; None if there were no inputs to measure it on
     calibration_samples: int
     held_out_samples: int  # 0 if the error is that on generated inputs
@@ -29,9 +30,10 @@ class Result:
         share = f"{self.quantised_layers:,} of {layers}" if self.kept_in_float else layers
         used = f", calibrated on {units.counted(self.calibration_samples, 'sample')}"
         lines = [f"Quantised {share} to {self.form}{used if self.calibration_samples else ''}.", self._error()]
-        if kept := self.kept_in_float:
-            more = f", and {len(kept) - _MOST_NAMED} more" if len(kept) > _MOST_NAMED else ""
-            lines.append(f"Left in float, the most sensitive first: {', '.join(kept[:_MOST_NAMED])}{more}.")
+        if self.kept_in_float:
+            lines.append(f"Left in float, the most sensitive first: {_listed(self.kept_in_float)}.")
+        if self.uncovered:
+            lines.append(f"Left in float, since no {self.form} kernel takes them: {_listed(self.uncovered)}.")
         return [*lines, f"Saved {self.output} ({units.size(self.bytes)}, from {units.size(self.float_bytes)})."]
 
     def _error(self) -> str:
@@ -39,3 +41,8 @@ class Result:
             return "The error was not measured, since the inputs have no fixed size. Give some as calibration data."
         where = units.counted(self.held_out_samples, "held-out sample") if self.held_out_samples else "generated inputs"
         return f"The relative L2 error against the float model is {self.error:.3g}, on {where}."
+
+
+def _listed(names: list[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from passlens.runtime.input_checks import checked_inputs
 
 Sample = dict[str, Array]
 _HELD_OUT_EVERY = 4
+_SEQUENCE = re.compile("seq|len|time|token|frame", re.IGNORECASE)  # in the name of an axis that lies within a sample
 
 
 def data_files(location: Path) -> list[Path]:
@@ -38,7 +40,7 @@ def read_samples(files: Sequence[Path], model: ModelFile, warn: Callable[[str], 
     samples: dict[bytes, Sample] = {}
     unused: dict[str, None] = {}
     for file in files:
-        arrays = read_inputs(file)
+        arrays = read_inputs(file, [value.name for value in inputs])
         unused |= dict.fromkeys(name for name in arrays if all(name != value.name for value in inputs))
         try:
             for sample in _split(arrays, inputs):
@@ -72,6 +74,7 @@ def _split(arrays: Mapping[str, Array], inputs: Sequence[TensorInfo]) -> list[Sa
             f"It has no array for the input {signature(missing[0])}, only: {', '.join(arrays) or 'nothing'}. "
             f"Write it with numpy.savez(file, {missing[0].name}=array)."
         )
+    arrays = {value.name: _with_batch_axis(arrays[value.name], value) for value in inputs}
     stacked = [x.name for x in inputs if x.dims is not None and arrays[x.name].ndim == len(x.dims) + 1]
     parts = {name: list(arrays[name]) for name in stacked} or {
         value.name: _batches(arrays[value.name], value, axis) for value, axis in _batch_axes(arrays, inputs)
@@ -87,10 +90,23 @@ def _split(arrays: Mapping[str, Array], inputs: Sequence[TensorInfo]) -> list[Sa
     ]
 
 
+def _with_batch_axis(array: Array, value: TensorInfo) -> Array:
+    """Returns a single sample that was saved without its batch axis as a batch of one, and any other array as it is."""
+    if not value.dims or array.ndim != len(value.dims) - 1:
+        return array
+    axis = next(iter(_named_batch_axes(value)), 0)
+    dim = value.dims[axis]
+    return np.expand_dims(array, axis) if dim == 1 or not isinstance(dim, int) else array
+
+
+def _named_batch_axes(value: TensorInfo) -> list[int]:
+    return [axis for axis, dim in enumerate(value.dims or ()) if "batch" in str(dim).lower()]
+
+
 def _batch_axes(arrays: Mapping[str, Array], inputs: Sequence[TensorInfo]) -> list[tuple[TensorInfo, int]]:
     """Returns the axes with "batch" in their names, or else the first axes that are as long as the first input's."""
     fitting = [x for x in inputs if arrays[x.name].ndim and (x.dims is None or arrays[x.name].ndim == len(x.dims))]
-    named = [(x, axis) for x in fitting for axis, dim in enumerate(x.dims or ()) if "batch" in str(dim).lower()]
+    named = [(x, axis) for x in fitting for axis in _named_batch_axes(x)]
     matrices = [x for x in fitting if arrays[x.name].ndim > 1]
     if named or not matrices:
         return named
@@ -100,6 +116,8 @@ def _batch_axes(arrays: Mapping[str, Array], inputs: Sequence[TensorInfo]) -> li
         own, size = _dim(value, 0), len(arrays[value.name])
         if isinstance(own, int):
             return own != size and own == _dim(first, 0)
+        if _SEQUENCE.search(own or ""):
+            return False
         return size == len(arrays[first.name]) or (own is not None and own == _dim(first, 0))
 
     return [(value, 0) for value in fitting if has_batch(value)] if has_batch(first) else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from passlens.errors import OptionError
@@ -14,6 +14,7 @@ from passlens.profile.analysis.layers import Layer, LayerTree
 from passlens.profile.record.model_graph import ModelGraph
 
 _NUMBERS = re.compile(r"\{(\d+)\.\.(\d+)\}")  # as in the name of a group of repeated blocks
+_MOST_PARTS = 32  # of a name with commas
 
 
 def nodes_named(graph: ModelGraph, names: Sequence[str], flag: str) -> list[str]:
@@ -25,7 +26,8 @@ def nodes_named(graph: ModelGraph, names: Sequence[str], flag: str) -> list[str]
     layers = list(tree.root.walk())
     whole = {layer: {layer.full_name, layer.node.name if layer.node else layer.full_name} for layer in layers}
     ends = {layer: set(_ends(layer)) for layer in layers}
-    for name in names:
+    known = {own for layer in layers if layer.nodes for own in whole[layer] | ends[layer]}
+    for name in _rejoined(names, known):
         named = (
             [layer for layer in layers if name in whole[layer] or name == f"/{layer.full_name}"]
             or [layer for layer in layers if name in ends[layer]]
@@ -35,7 +37,6 @@ def nodes_named(graph: ModelGraph, names: Sequence[str], flag: str) -> list[str]
         if named and not places:
             raise OptionError(f"{flag} names '{name}', which holds only constants. Name a layer that computes.")
         if not places:
-            known = {own for layer in layers if layer.nodes for own in whole[layer] | ends[layer]}
             close = difflib.get_close_matches(name, sorted(known), 3)
             remedy = f"Did you mean {' or '.join(map(repr, close))}?" if close else "The Layers view has their names."
             raise OptionError(f"{flag} names '{name}', which matches no layer or node of the model. {remedy}")
@@ -47,6 +48,16 @@ def name_of(layer: Layer) -> str:
     """Returns a name for `nodes_named` that means this layer, and survives a command line, which commas would split."""
     name = f"/{layer.full_name}" if layer.full_name == AUTO or layer.full_name.startswith("-") else layer.full_name
     return glob.escape(name).replace(",", "?") if "," in name else name
+
+
+def _rejoined(names: Sequence[str], known: Container[str]) -> Iterator[str]:
+    """Yields the names. Neighbours that a command line has split at the commas of a known name become one again."""
+    start = 0
+    while start < len(names):
+        ends = range(min(len(names), start + _MOST_PARTS), start, -1)
+        end = next((end for end in ends if ",".join(names[start:end]) in known), start + 1)
+        yield ",".join(names[start:end])
+        start = end
 
 
 def _ends(layer: Layer) -> Iterator[str]:
