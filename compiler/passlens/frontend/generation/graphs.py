@@ -35,6 +35,7 @@ from passlens.runtime.generation.decoder import (
     CacheInfo,
     CacheKind,
     Role,
+    StoredCache,
     Supplied,
     shape_of,
 )
@@ -66,6 +67,23 @@ class CacheLayout:
             self._placed[name] = Cache(name, tensor, stored, self._bytes, 0)
             self._bytes += aligned(tensor.size * stored.size)
         return Node(self._placed[name])
+
+    def stored(self) -> tuple[StoredCache, ...]:
+        """Returns the places of the mask and the growing caches, or none if one does not have the batch outermost."""
+        axes = {_cache_name(info): info.axis for info in self.infos.values() if info.kind is not CacheKind.CROSS}
+        batch, stored = self._sizes[BATCH], []
+        for name, axis in (axes | {MASK_CACHE: 1}).items():
+            cache = self._placed.get(name)
+            if cache is None:
+                return ()
+            shape = cache.type.shape
+            if math.prod(shape[:axis][:1]) % batch:
+                return ()
+            token_bytes = math.prod(shape[axis + 1 :]) * cache.stored.size
+            stored.append(
+                StoredCache(cache.offset, (batch, math.prod(shape[:axis]) // batch, shape[axis], token_bytes))
+            )
+        return tuple(stored)
 
     def note_kept(self, graph: Graph, writes: Mapping[Node, _Write]) -> None:
         """Notes the caches whose presents a kept node computes, or reads on the way to a matmul."""
@@ -250,8 +268,9 @@ class DecoderImport:
             elif isinstance(node.op, Past) and infos[node.op.label].kind in (CacheKind.CONCAT, CacheKind.CROSS):
                 new[node] = _start_of(self._cache_of(infos[node.op.label]), node.shape)
             if write := writes.get(node):
+                added = self._without_padding(new[write.new], write.info)
                 written = append(
-                    self._cache_of(write.info), new[write.new], new.get(write.starts, write.starts), write.info.axis
+                    self._cache_of(write.info), added, new.get(write.starts, write.starts), write.info.axis
                 )
                 self._written[_cache_name(write.info)] = builder.adopt(written, node.origin or ())
                 new[node] = _start_of(written, node.shape)
@@ -265,6 +284,18 @@ class DecoderImport:
         live = set(graph.nodes)
         inputs = {name: node for name, node in self._inputs.items() if node in live}
         return Graph(graph.nodes, inputs, graph.outputs)
+
+    def _without_padding(self, new: Node, info: CacheInfo) -> Node:
+        """Zeroes the keys or values of padding. A query that sees no key may give NaN, which no later mask hides.
+
+        A step needs none of this if longer pieces exist: its padding is a gap, which is zeroed when it is closed.
+        """
+        rows, count = self._sizes[BATCH], self._sizes[TOKENS]
+        is_step = not self._is_first and largest(count) == 1 and len(self._signature.counts) > 1
+        if is_step or NEW_MASK not in self._inputs or info.kind is not CacheKind.CONCAT or info.axes[0] != BATCH:
+            return new
+        shape = (rows, *(count if axis == info.axis else 1 for axis in range(1, new.rank)))
+        return build.where(build.reshape(build.cast(self._inputs[NEW_MASK], DType.BOOL), shape), new, 0)
 
     def _cache_of(self, info: CacheInfo) -> Node:
         return self._cache(_cache_name(info), self._dtypes[info.past], info.axes)

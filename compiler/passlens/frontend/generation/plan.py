@@ -158,6 +158,7 @@ class _Planner:
             [self._layout.infos[cache.past] for cache in signature.caches],
             padding,
             starts_zeroed=bool(signature.whole_buffer) or (padding is Padding.BY_ROW and self._batch > 1),
+            stored=self._layout.stored() if padding is Padding.MASKED else (),
         )
 
     def _batch_of(self, padded: PaddedModel) -> int:
@@ -172,8 +173,9 @@ class _Planner:
         if not keeps_padding(signature):
             return Padding.NONE if shared or any(x.misplaced_write(ragged=True) for x in probes) else Padding.BY_ROW
         only_concat = all(cache.kind in (CacheKind.CONCAT, CacheKind.CROSS) for cache in signature.caches)
-        has_mask = any(each.role.is_mask for each in supplied)
-        return Padding.MASKED if only_concat and has_mask and shared <= {Role.COLUMNS} else Padding.NONE
+        if not (only_concat and shared <= {Role.COLUMNS} and self._layout.stored()):
+            return Padding.NONE
+        return Padding.NONE if any(probe.positions_count_padding() for probe in probes) else Padding.MASKED
 
 
 def _prompt_counts(counts: range) -> list[range]:

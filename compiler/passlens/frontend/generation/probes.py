@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,10 +11,11 @@ from passlens.frontend.generation.graphs import MASK_CACHE
 from passlens.frontend.generation.signature import Signature
 from passlens.frontend.ranges.capacities import PaddedModel
 from passlens.frontend.statics import StaticValues
-from passlens.ir import views
+from passlens.ir import ops, views
 from passlens.ir.caches import Append
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import GraphBuilder, Node
+from passlens.ir.sensitivity import upstream
 from passlens.ir.types import Array
 from passlens.runtime.generation.decoder import BATCH, NEW_MASK, PAST, STARTS, TOKENS
 
@@ -43,12 +44,7 @@ class StepProbe:
 
     def most_tokens(self) -> int | None:
         """Returns how many tokens a text can have before a position lies beyond a table, or None if none does."""
-        most = self._sizes[BATCH] * self._sizes[TOKENS]
-        gathers = {}
-        for node in (node for node in self._step.graph.nodes if isinstance(node.op, views.Take)):
-            table, indices = node.inputs[0], views.under_views(node.inputs[1])
-            if not self._sources(table) and self._sources(indices) <= self._known and indices.type.size <= most:
-                gathers[node] = indices
+        gathers = self._position_gathers()
 
         def overruns(past: int) -> bool:
             found = self._evaluate(gathers, past, np.full(self._sizes[BATCH], past))
@@ -58,12 +54,51 @@ class StepProbe:
             return None
         return self._pasts[bisect.bisect_left(self._pasts, True, key=overruns)]
 
-    def _evaluate(self, wanted: Mapping[Node, Node], past: int, starts: Array) -> dict[Node, Array]:
+    def positions_count_padding(self) -> bool:
+        """Returns whether padding before a text changes the absolute positions that the model gives its tokens.
+
+        Positions that only multiply are taken for RoPE, which does not depend on where the text starts.
+        """
+        graph = self._step.graph
+        waves = [ops.Pointwise(ops.Fn.SIN), ops.Pointwise(ops.Fn.COS)]
+        found = {node: node for node in graph.nodes if node.op in waves and self._sources(node) <= self._known}
+
+        def users(node: Node) -> Sequence[Node]:
+            return graph.users[node] if self._sources(node) <= self._known else ()
+
+        def is_absolute(node: Node) -> bool:
+            mixed = (x for x in upstream([node], users) if not self._sources(x) <= self._known)
+            return any(x.op == ops.Pointwise(ops.Fn.ADD) or isinstance(x.op, views.Concat) for x in mixed)
+
+        absolute = {node: x for node, x in (found | self._position_gathers()).items() if is_absolute(node)}
+        if not absolute or len(self._pasts) < 2:
+            return False
+        alone, padded = (
+            self._evaluate(absolute, past, np.full(self._sizes[BATCH], past), past - self._pasts[0])
+            for past in self._pasts[:2]
+        )
+        return not all(np.array_equal(alone[node], padded[node]) for node in absolute)
+
+    def _position_gathers(self) -> dict[Node, Node]:
+        """Returns the gathers that look up each new token's position in a table, with their indices."""
+        most = self._sizes[BATCH] * self._sizes[TOKENS]
+        gathers = {}
+        for node in (node for node in self._step.graph.nodes if isinstance(node.op, views.Take)):
+            table, indices = node.inputs[0], views.under_views(node.inputs[1])
+            looked_up = min(indices.type.size, node.shape[_axis(node)])  # the indices may repeat along a table's row
+            if not self._sources(table) and self._sources(indices) <= self._known and looked_up <= most:
+                gathers[node] = indices
+        return gathers
+
+    def _evaluate(self, wanted: Mapping[Node, Node], past: int, starts: Array, padding: int = 0) -> dict[Node, Array]:
+        """Returns the wanted values after `past` cached tokens, the first of which may be padding."""
         capacity, sizes = self._step.capacity, {**self._sizes, PAST: past}
-        point, positions = capacity.point_at(sizes), starts[:, None] + np.arange(sizes[TOKENS])
+        point, positions = capacity.point_at(sizes), starts[:, None] - padding + np.arange(sizes[TOKENS])
         assert point is not None
         ports = {name: node for name, node in self._step.graph.inputs.items() if name in self._known}
         feeds = {name: np.ones(node.shape, node.dtype.numpy) for name, node in ports.items()}
+        if padding:
+            feeds[MASK_CACHE][:, :padding] = 0
         feeds |= {
             name: x.value(sizes, starts, positions) for name, x in self._signature.supplied.items() if name in ports
         }

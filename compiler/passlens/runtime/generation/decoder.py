@@ -90,6 +90,13 @@ class CacheInfo(Struct, frozen=True):
     buffer: int | None = None  # the tokens that it has room for, if the model fixes that
 
 
+class StoredCache(Struct, frozen=True):
+    """The place of a cache that grows with the text, within a sequence's memory. The batch is its outermost axis."""
+
+    offset: int  # in bytes
+    shape: tuple[int, int, int, int]  # the batch, the runs of tokens in a row, the tokens, and the bytes of one
+
+
 class Padding(StrEnum):
     """The way in which the rows of a batch can have different lengths."""
 
@@ -112,6 +119,7 @@ class Decoder(Struct, frozen=True, dict=True):
     caches: list[CacheInfo]
     padding: Padding
     starts_zeroed: bool  # kernels read cached tokens that were never written, and give them no weight
+    stored: tuple[StoredCache, ...] = ()  # if padding is masked, the caches in which a row's tokens may have to move
 
     def named(self, *roles: Role) -> str | None:
         """Returns the name of the first input that has one of these roles."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from passlens.ir.types import Array, TensorType
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.device import POISON, Replay, Resources
 from passlens.runtime.device_tensors import check_device
+from passlens.runtime.generation.decoder import StoredCache
 from passlens.runtime.generation.pieces import Padded, Piece, pieces_of
 from passlens.runtime.generation.pinned import PinnedArrays
 from passlens.runtime.generation.results import ResultPool
@@ -89,6 +91,15 @@ class Engine:
             self.idle.remove(memory)
             self._others.remove(memory)
             memory.resources.release()
+
+    def close_gaps(self, memory: CacheMemory, caches: Iterable[StoredCache], gaps: Array, length: int) -> None:
+        """Moves each row's cached tokens over the gap after them, through the host. Zeros take their place."""
+        for cache, row in itertools.product(caches, np.flatnonzero(gaps).tolist()):
+            cached, gap = np.empty(cache.shape[1:], np.uint8), gaps[row]
+            self._download(address := memory.address + cache.offset + row * cached.size, cached)
+            cached[:, gap:length] = cached[:, : length - gap]
+            cached[:, :gap] = 0
+            self.device.upload(address, cached)
 
     def start(self, piece: Piece, memory: CacheMemory, tensors: Mapping[str, Tensor]) -> None:
         """Queues one inference. It ignores the tensors that the piece's program does not read."""

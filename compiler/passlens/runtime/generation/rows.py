@@ -15,13 +15,14 @@ class Rows(Struct, frozen=True):
 
     starts: Array  # for each row, the place of its next token in the KV cache
     positions: Array  # for each row, that token's position
+    gaps: Array  # for each row, the places at the end of its cache that hold padding
     length: int = 0  # the largest of the starts
     given: int = 0  # the tokens that all calls have given for a row, padding included
     masks: tuple[tuple[int, Array], ...] = ()  # for each call that had padding, the tokens before it and its mask
 
     @classmethod
     def empty(cls, batch: int) -> Rows:
-        return cls(np.zeros(batch, np.int64), np.zeros(batch, np.int64))
+        return cls(*np.zeros((3, batch), np.int64))
 
     def real_tokens(self, name: str, mask: Array, count: int) -> Array | None:
         """Returns which of `count` new tokens are no padding, or None if all are. The mask may cover old tokens too."""
@@ -51,6 +52,10 @@ class Placement:
 
     If each row has its own length, its real tokens move to the front. The model takes the padding after them for more
     tokens, which a causal mask hides from the real ones, and which the row's next tokens overwrite.
+
+    If padding stays in the cache, none may lie between a row's tokens, since a sliding window or a relative position
+    would count it. So a row's first tokens move to the back. Its later ones move to the front, and the gap that they
+    leave is closed before the row gets more.
     """
 
     def __init__(self, decoder: Decoder, rows: Rows, count: int, real: Array | None, positions: Array | None) -> None:
@@ -68,12 +73,32 @@ class Placement:
         else:
             following = np.where(real.any(1), np.where(real, self.positions, 0).max(1) + 1, rows.positions)
         self.real = np.ones((len(added), count), bool) if real is None else real
+        self.shifts = gaps = np.zeros_like(added)  # for each row, the gap to close before the call
         if real is not None and decoder.padding is Padding.BY_ROW:
-            self.order, added = np.argsort(~real, 1, kind="stable"), real.sum(1)
-            self.real = np.take_along_axis(real, self.order, 1)
-            self.positions = np.take_along_axis(self.positions, self.order, 1)
+            self._sort(~real)
+            added = real.sum(1)
+        elif real is not None:
+            has_begun, is_idle = rows.gaps < rows.starts, ~real.any(1)
+            is_last = real ^ has_begun[:, None]
+            if (is_last[:, :-1] > is_last[:, 1:]).any():  # tokens that need not move can stay on the GPU
+                self._sort(is_last)
+            self.shifts = np.where(is_idle, 0, rows.gaps)
+            gaps = np.where(is_idle, rows.gaps + count, has_begun * (count - real.sum(1)))
+        else:
+            self.shifts = rows.gaps
+        if None in decoder.output_axes.values() and real is not None and (self.real.any(1) > self.real[:, -1]).any():
+            raise InputError(
+                "This model cannot take this padding: an output has no axis for the tokens, and would be that of the "
+                "padding. Give each row as many tokens, or open a sequence for each."
+            )
         starts = rows.starts + added
-        self.after = Rows(starts, following, int(starts.max()), rows.given + count, masks)
+        self.after = Rows(starts, following, gaps, int(starts.max()), rows.given + count, masks)
+
+    def _sort(self, is_last: Array) -> None:
+        """Moves the marked tokens of each row behind the others."""
+        self.order = np.argsort(is_last, 1, kind="stable")
+        self.real = np.take_along_axis(self.real, self.order, 1)
+        self.positions = np.take_along_axis(self.positions, self.order, 1)
 
     def moved(self, tokens: Array, axis: int) -> Array:
         """Returns an input in the order in which the model takes it, with zeros for the padding."""
@@ -92,11 +117,6 @@ def _check_padding(decoder: Decoder) -> None:
         raise InputError(
             "This model cannot take padding: it has no mask, or all its rows share their positions. Give texts of one "
             "length, or open a sequence for each."
-        )
-    if decoder.padding is Padding.BY_ROW and None in decoder.output_axes.values():
-        raise InputError(
-            "This model cannot take padding: an output has no axis for the tokens, and would be that of the padding. "
-            "Give texts of one length, or open a sequence for each."
         )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from passlens.errors import Error, InputError
 from passlens.ir.types import Array, DType, TensorType
@@ -85,7 +86,11 @@ class DecoderSequence(Sequence):
             on_device = not all(isinstance(tensor, np.ndarray) for tensor in tensors.values())
             kept = tensors.keys() - {*decoder.token_axes, *decoder.per_call}
             held = self._held | {name: engine.to_host(name, tensors[name]) for name in kept}
-            results = Call(decoder, engine, rows, placement, sizes).run(self._memory, tensors | held, on_device)
+            call = Call(decoder, engine, rows, placement, sizes)
+            if placement.shifts.any():
+                engine.close_gaps(self._memory, decoder.stored, placement.shifts, rows.length)
+                self._rows = replace(rows, gaps=rows.gaps - placement.shifts)
+            results = call.run(self._memory, tensors | held, on_device)
             self._rows, self._held, self._sizes = placement.after, held, sizes
         return results
 
