@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from passlens.measure.ceilings import may_near_a_ceiling
 from passlens.measure.checks import Checks
 from passlens.measure.profiled_run import profile_model
 from passlens.options import Options
 from passlens.profile.analysis import roofline
 from passlens.profile.record import MEASURE_LANE
 from passlens.profile.recorder import Recorder
+from tests.support.bounded_runs import gpu_run, kernel
 from tests.support.graphs import Model
 
 
@@ -25,8 +27,13 @@ def test_ceilings_are_measured_beside_a_run_and_leave_no_trace_in_it(tmp_path):
     assert [problem.name for problem in run.problems] == ["gemm m64 n96 k128"]
     assert [span.name for span in run.spans if span.end > run.compile_s and span.lane != MEASURE_LANE] == []
     assert run.spans[-1].name == "measure_ceilings"
-    [kernel] = roofline.roofline_points(run)
-    assert kernel.intensity == 2 * 64 * 96 * 128 / (4 * (64 * 128 + 128 * 96 + 96 + 64 * 96))
+    [point] = roofline.roofline_points(run)
+    assert point.intensity == 2 * 64 * 96 * 128 / (4 * (64 * 128 + 128 * 96 + 96 + 64 * 96))
+
+
+@pytest.mark.parametrize(("megabytes", "expected"), [(32, True), (0.1, False)])
+def test_a_model_that_only_moves_much_data_gets_ceilings(megabytes, expected):
+    assert may_near_a_ceiling(gpu_run(kernel("copy", 20, 0, megabytes, "pointwise"))) == expected
 
 
 def halves_inside(m, x):

@@ -30,7 +30,8 @@ def bound_of(problem, counters=None, **fields):
     [
         (kernel("k", 100, gflop=8), None, "Bound by arithmetic, at 80% of the measured ceiling", "80.0 TFLOP/s"),
         (kernel("k", 100, megabytes=90), None, "Bound by memory, at 90% of the measured ceiling", "900 GB/s"),
-        (kernel("k", 100, megabytes=200), None, "Bound by memory, at 200%", "stays in a cache"),
+        (kernel("k", 100, megabytes=200), None, "Probably bound by memory, at 2.0 times the", "stays in a cache"),
+        (kernel("k", 100, 0, 4, "sort"), None, "Probably bound by arithmetic", "compares each value"),
         (kernel("k", 2, grid=1), None, "Bound by latency, at 2.0 times the shortest launch", "only 2.00 µs"),
         (kernel("k", 100, gflop=0.3, grid=4), None, "Bound by too few blocks, at 3%", "96 of 100 multiprocessors"),
         (
@@ -107,6 +108,11 @@ def test_a_ceiling_of_another_type_gives_neither_a_share_nor_a_saving():
     bound = bound_of(problem)
     assert (bound.cause, bound.saving_us) == (Cause.ARITHMETIC, None)
     assert "ceiling was not measured for its type" in sentence(bound)
+
+
+@pytest.mark.parametrize("problem", [kernel("k", 100, megabytes=200), kernel("k", 100, 0, 4, "sort")])
+def test_no_saving_is_given_where_no_ceiling_holds(problem):
+    assert bound_of(problem).saving_us is None
 
 
 def test_an_untimed_run_reports_only_what_its_builds_show():

@@ -60,7 +60,10 @@ def side_by_side(run: Run, problem: Problem, other: Candidate) -> list[Row]:
 
     def grid(candidate: Candidate) -> object:
         spread = schedules.spread(run, candidate)
-        return spread and f"{units.counted(spread.blocks, block)}; {share(spread.busy)} of the {unit} are busy"
+        if spread is None:
+            return None
+        when = " on average" * (spread.rounds > 1 > spread.busy)
+        return f"{units.counted(spread.blocks, block)}; {share(spread.busy)} of the {unit} are busy{when}"
 
     def loads(candidate: Candidate) -> str | None:
         loaded = schedules.tile_bytes(run, problem, candidate)

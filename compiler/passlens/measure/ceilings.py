@@ -29,13 +29,14 @@ _CPU_SIZES, _GPU_SIZES = (768, 1 << 25), (4096, 1 << 26)
 _MATMULS = 3
 _TINY, _TINY_FLOATS = [f"tiny{number}" for number in range(5)], 32
 _SAMPLES = 7
+_LEAST_BYTES = 1 << 22
 _PRECISIONS: dict[str | None, Precision] = {operands: precision for precision, operands in OPERANDS.items()}
 
 
 def record_ceilings(program: Program, options: Options, recorder: Recorder) -> None:
     """Adds the ceilings to the hardware of a timed run. If they cannot be measured, the run stands without them."""
     run = recorder.run
-    if run.hardware is None or run.latency is None or not worth_a_roofline(run):
+    if run.hardware is None or run.latency is None or not may_near_a_ceiling(run):
         return
     recorder.progress("timing the device's ceilings", timing_cpu=run.on_cpu)
     probe = Options(run.target, Mode.EAGER, _precision(run, options), jobs=options.jobs, threads=options.threads)
@@ -54,6 +55,11 @@ def record_ceilings(program: Program, options: Options, recorder: Recorder) -> N
         launch_us=found.launch_us,
     )
     recorder.emit(RunUpdated(hardware=hardware))
+
+
+def may_near_a_ceiling(run: Run) -> bool:
+    """Returns whether the model computes or moves enough for a ceiling to bound it."""
+    return worth_a_roofline(run) or sum((each.bytes or 0) * each.uses for each in run.problems) >= _LEAST_BYTES
 
 
 def measure_ceilings(options: Options) -> Ceilings:

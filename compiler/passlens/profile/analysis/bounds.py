@@ -17,6 +17,7 @@ from passlens.profile.record import Candidate, Run
 from passlens.profile.record.counters import Counters
 
 _NEAR = 0.6  # a kernel with this share of a ceiling, or of a unit's peak, is bound by it
+_BEYOND = 1.1  # a kernel with this share of a ceiling shows that it does not hold there
 _LEANING = 0.35  # with this share, that is the best explanation left
 _IDLE = 0.6  # a grid that keeps at most this share of the device busy has too few blocks
 _ACTIVE = 0.75  # multiprocessors that the counters show active for this share of the time lack no blocks
@@ -93,6 +94,11 @@ class KernelBound:
         return self.kernel.problem.family in ("matmul", "attention")
 
     @property
+    def sorts(self) -> bool:
+        """Whether it is a sort, whose comparisons are not counted as operations."""
+        return self.kernel.problem.family == "sort"
+
+    @property
     def memory_us(self) -> float | None:
         """The time that its bytes take at the measured bandwidth."""
         return (self.kernel.problem.bytes or 0) / self.roof.bytes_per_s * 1e6 if self.roof else None
@@ -120,6 +126,11 @@ class KernelBound:
         cause = Cause.ARITHMETIC if arithmetic_us > self.memory_us else Cause.MEMORY
         return cause, max(arithmetic_us, self.memory_us) / self.use_us
 
+    @property
+    def is_beyond_the_ceiling(self) -> bool:
+        """Whether it is clearly faster than the ceiling, as from a cache, so that its real limit is unknown."""
+        return self.ceiling is not None and self.ceiling[1] >= _BEYOND
+
     @cached_property
     def busiest(self) -> tuple[str, float] | None:
         """The GPU's busiest unit by the counters, as a field of `Counters`, and its use.
@@ -134,6 +145,8 @@ class KernelBound:
     @property
     def is_certain(self) -> bool:
         """Whether a measurement shows the cause, which is otherwise only the likeliest."""
+        if self.sign is Sign.CEILING and self.is_beyond_the_ceiling:
+            return False
         if self.sign is Sign.CEILING or self.sign is Sign.COUNTER:
             return any(found[1] >= _NEAR for found in (self.ceiling, self.busiest) if found)
         if self.sign is Sign.WAITING:
@@ -163,9 +176,9 @@ class KernelBound:
     def saving_us(self) -> float | None:
         """The time of one inference that it would save at the ceilings, but never below the shortest launch.
 
-        It is None if no ceiling is known for the arithmetic that the kernel mostly does.
+        It is None if no ceiling is known for the arithmetic that the kernel mostly does, or if it is beyond one.
         """
-        if self.memory_us is None or self.use_us is None:
+        if self.memory_us is None or self.use_us is None or self.is_beyond_the_ceiling:
             return None
         arithmetic_us = self.arithmetic_us
         if arithmetic_us is None and (counted := self.counters):
@@ -248,7 +261,7 @@ class KernelBound:
         nearest, share = self.ceiling
         if not self.multiplies and self._has_few_warps:
             return Cause.LATENCY, Sign.WAITING
-        if not self.multiplies and self._instructions_per_byte >= self._balance:
+        if self.sorts or (not self.multiplies and self._instructions_per_byte >= self._balance):
             return Cause.ARITHMETIC, Sign.INTENSITY
         is_computing = nearest is Cause.ARITHMETIC and share >= _LEANING
         if not is_computing and (self.tile_rate or 0) >= _RELOADING * self.roof.bytes_per_s:

@@ -62,9 +62,9 @@ def _of_ceiling(bound: KernelBound) -> str:
     if bound.ceiling is None:
         return ""
     cause, part = bound.ceiling
-    if bound.sign is Sign.CEILING or (bound.sign is Sign.COUNTER and _has_ceiling(bound)):
-        return f"at {share(part)} of the measured ceiling"
-    return f"at {share(part)} of the {cause} ceiling"
+    how_near = f"{part:.1f} times" if bound.is_beyond_the_ceiling else f"{share(part)} of"
+    is_the_cause = bound.sign is Sign.CEILING or (bound.sign is Sign.COUNTER and _has_ceiling(bound))
+    return f"at {how_near} the {'measured' if is_the_cause else cause} ceiling"
 
 
 def _evidence(bound: KernelBound) -> str:
@@ -146,6 +146,8 @@ def _intensity(bound: KernelBound) -> str:
         text = f"it does only {per_byte} operations a byte" if problem.flops else "it only moves data"
         widest = max(bound.winner.main_loop.global_loads, default=0) if bound.winner.main_loop else 0
         return f"{text}, in loads of at most {widest} B a thread" if 0 < widest < 8 else text
+    if bound.sorts:
+        return "it sorts, and so compares each value many times"
     if bound.multiplies:
         return f"it does {per_byte} operations a byte" + (f" in {problem.operands}" if problem.operands else "")
     names = list(dict.fromkeys(bound.costly_ops))
