@@ -36,6 +36,13 @@ def test_it_names_the_layers_that_the_form_does_not_cover(tmp_path):
     assert not quantised(model, data, tmp_path / "int4.onnx", "int4").uncovered
 
 
+def test_few_samples_are_warned_of(files):
+    model, data, out = files
+    assert not quantised(model, data, out).warnings
+    np.savez(data, x=np.load(data)["x"][:8])
+    assert "so few samples" in quantised(model, data, out).warnings[0]
+
+
 def test_calibration_never_sees_the_samples_of_the_error(files):
     model, data, out = files
     x = np.load(data)["x"]

@@ -7,6 +7,7 @@ import pytest
 
 from passlens.profile import file
 from passlens.profile.analysis import deployment
+from passlens.profile.text import facts
 from passlens_app.presentation.deployment import deployment_figure
 from tests.quantising.models import error_on_onnx_runtime, quantised, saved
 from tests.support.graphs import Model
@@ -34,6 +35,7 @@ def test_a_sweep_weighs_the_forms_by_their_error_against_the_float_model(files, 
 
     runs = file.load(profile).runs
     assert runs[1].verification.error < 1e-5 < points[True]["error"]  # it is still verified against its own file
+    assert facts.verification(runs[1]).endswith(f"; {points[True]['error']:.2g} against the float model")
     figure = deployment_figure(deployment.around(runs[0], runs))
     assert len(figure.dots) == 2
     assert any(f"error {points[True]['error']:.1e}" in dot.label for dot in figure.dots)

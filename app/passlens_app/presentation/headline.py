@@ -67,7 +67,7 @@ def _verification(run: Run) -> Tile:
     if check.message and check.outputs:
         note = check.message
     elif (error := check.error) is not None:
-        note = f"error {error:.2g}, limit {check.outputs[0].limit:g}"
+        note = f"error {error:.2g}, limit {check.outputs[0].limit:g}{facts.float_error(run)}"
     elif run.only_compiled:
         note = "compiled, but not run"
     else:

@@ -37,6 +37,7 @@ Tell = Callable[[str], object]
 _OPSETS = {Form.INT8: 13, Form.FP8: 19, Form.INT4: 21}  # the first opsets that have each form's Q/DQ
 _FLOAT16_OPSET = 19
 _RANKING_SAMPLES = 8
+_FEW_HELD_OUT = 8  # with fewer, the error on new inputs is often a multiple of the measured one
 
 
 def quantise(
@@ -60,6 +61,8 @@ def quantise(
         warnings: list[str] = []
         given = read_samples(files, model, warnings.append)
         seen, unseen = ([], given) if options.form is Form.INT4 else hold_out(given)
+        if 0 < len(unseen) < _FEW_HELD_OUT:
+            warnings.append("With so few samples, new inputs may have a much larger error. Give about a hundred.")
         samples = unseen or _generated(model, options)
         edits = _edits_by_layer(graph, layers, options.form, seen, progress)
         trials = _Trials(graph, edits, samples, progress)

@@ -96,6 +96,15 @@ def test_the_layers_view_colours_by_error_and_keeps_a_layer_on_a_right_click(qtb
     assert workers.jobs[0].options.keep_float32 == ("block.1/down",)
 
 
+def test_the_columns_of_errors_leave_room_for_the_names(paths, window):
+    window.resize(1280, 720)
+    window.document.set_profile(file.load(paths[1]), None)
+    table = visit(window, "Layers").table
+    table.setFixedWidth(360)  # as beside the graph and the details
+    visit(window, "Layers")
+    assert table.view.columnWidth(0) >= 120
+
+
 def test_the_button_measures_the_same_kernels(qtbot, paths, window, workers):  # noqa: F811
     (run,) = (profile := file.load(paths[1])).runs
     run.layer_errors = None

@@ -31,6 +31,7 @@ from passlens_app.window.widgets.table_model import AnyIndex, TableModel
 _BAR_OPACITY = 0.35
 _SAMPLED_ROWS = 40  # column widths come from this many top rows, and as many spread over the rest
 _PADDING, _INDENT = 14, 12
+_LEAST_TREE = 120  # pixels that a tree keeps for its indented names, even if it then has to scroll
 _WORD = 44  # pixels that a wrapped line may lose at its end
 _MOST_OPENED_ROWS = 70  # the most rows that a filter expands; more would be slow and off screen
 _CELL, _HAS_TEXT = QStyle.ControlElement.CE_ItemViewItem, QStyleOptionViewItem.ViewItemFeature.HasDisplay
@@ -219,6 +220,8 @@ class Table(QWidget):
         for served, number in enumerate(sorted(wanted_widths, key=wanted_widths.__getitem__)):
             waiting = len(wanted_widths) - served
             width = room if waiting == 1 else min(wanted_widths[number] + spare, room // waiting)
+            if number == 0 and isinstance(self.view, QTreeView):
+                width = max(width, _LEAST_TREE)
             header.resizeSection(number, max(width, header.minimumSectionSize()))
             room -= width
 

@@ -89,7 +89,13 @@ def verification(run: Run) -> str:
         return f"{text}: {check.message}"
     if (error := check.error) is not None:
         text += f", relative L2 error {error:.2g} (limit {check.outputs[0].limit:g})"
-    return text
+    return text + float_error(run)
+
+
+def float_error(run: Run) -> str:
+    """Returns a clause on what quantising has lost, which verification against the quantised file cannot show."""
+    origin = run.model.quantised if run.model else None
+    return f"; {origin.error:.2g} against the float model" if origin and origin.error is not None else ""
 
 
 def steps_followed(check: Verification) -> str:
