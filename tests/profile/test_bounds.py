@@ -8,7 +8,7 @@ from passlens.profile import file
 from passlens.profile.advice import advise
 from passlens.profile.analysis.bounds import Cause, by_saving, kernel_bounds
 from passlens.profile.analysis.counters import kernel_counters
-from passlens.profile.record import Candidate, Occupancy, OccupancyLimit, Outcome, Profile, Timing, Trial
+from passlens.profile.record import Candidate, MainLoop, Occupancy, OccupancyLimit, Outcome, Profile, Timing, Trial
 from passlens.profile.record.counters import Counters
 from passlens.profile.summary import summarise
 from passlens.profile.text import winners
@@ -44,6 +44,7 @@ def bound_of(problem, counters=None, **fields):
         (kernel("k", 100, gflop=1, grid=101), Counters(100, active_share=0.5), "Bound by too few blocks", "active 50%"),
         (kernel("k", 100, 0, 8, "reduce"), Counters(100, l1_use=0.8), "Bound by memory, at 80% of the peak", "L1"),
         (kernel("k", 100, gflop=2, spill_bytes=1024), None, "Bound by spills, at 20% of the arithmetic", "1.00 KiB"),
+        (kernel("k", 100, gflop=2, spill_bytes=512, main_loop=MainLoop(True)), None, "Probably bound by spills", ""),
         (kernel("k", 100, gflop=9, spill_bytes=1024), None, "Bound by arithmetic", "90.0 TFLOP/s"),
         (kernel("k", 100, gflop=2, config="v1:m=16,n=16"), None, "Probably bound by memory", "reload their operands"),
         (

@@ -70,7 +70,7 @@ class GenerationProfiler:
         self._record_step()
 
     def assess(self, timed: bool) -> CountedWork | None:
-        """Times and then verifies the program. On an NVIDIA GPU, it returns the step whose counters can be read."""
+        """Times and then verifies the program. If its counters are to be read, it returns the step to count."""
         model, program, recorder, generation = self._model, self._program, self._recorder, self._generation
         counts = generation.prompt_tokens, generation.new_tokens
         with measuring(recorder, "first_inference", "preparing the inputs"):
@@ -85,12 +85,14 @@ class GenerationProfiler:
         recorder.emit(RunUpdated(verification=verification))
         return self._look_inside(text) if timed and recorder.run.on_nvidia else None
 
-    def _look_inside(self, text: Text) -> CountedWork:
+    def _look_inside(self, text: Text) -> CountedWork | None:
         """Adds the timestamps to a step, once it has been timed without them, and returns it for the counters."""
         position = self._generation.position
         with self._program.sequence() as sequence:
             _step_at(sequence, text, position)
             record_timestamps(self._program, None, self._recorder)
+        if not self._checks.counters:
+            return None
         past = max(position + 1 - INFERENCES, 1)
         launches, _, _ = self._kernels_of(0, past)
         return CountedWork(text.call(past, past + 1), text.call(0, past), len(launches))

@@ -155,6 +155,8 @@ class KernelBound:
             return self.ceiling is not None  # without one, its work may well fill that time
         if self.cause is Cause.TOO_FEW_BLOCKS and self._shares_multiprocessors:
             return self.counters is not None and self.counters.active_share is not None
+        if self.cause is Cause.SPILLS and (loop := self.winner.main_loop) and loop.is_loop and not loop.spills:
+            return self.counters is not None and self.counters.spill_bytes is not None
         return self.use_us is not None and self.sign is Sign.BUILD
 
     @cached_property
