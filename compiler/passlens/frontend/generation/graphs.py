@@ -68,11 +68,14 @@ class CacheLayout:
             self._bytes += aligned(tensor.size * stored.size)
         return Node(self._placed[name])
 
+    def growing(self) -> dict[str, int]:
+        """Returns the names of the model's caches that grow with the text, each with its axis of tokens."""
+        return {_cache_name(info): info.axis for info in self.infos.values() if info.kind is not CacheKind.CROSS}
+
     def stored(self) -> tuple[StoredCache, ...]:
         """Returns the places of the mask and the growing caches, or none if one does not have the batch outermost."""
-        axes = {_cache_name(info): info.axis for info in self.infos.values() if info.kind is not CacheKind.CROSS}
         batch, stored = self._sizes[BATCH], []
-        for name, axis in (axes | {MASK_CACHE: 1}).items():
+        for name, axis in (self.growing() | {MASK_CACHE: 1}).items():
             cache = self._placed.get(name)
             if cache is None:
                 return ()

@@ -9,7 +9,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from passlens.errors import InputError, UnsupportedError
+from passlens.errors import Error, InputError, UnsupportedError
+from passlens.frontend.generation.causality import PairProbe
 from passlens.frontend.generation.graphs import CacheLayout, DecoderImport, keeps_padding
 from passlens.frontend.generation.probes import StepProbe
 from passlens.frontend.generation.signature import Signature, signature_of, usual_token_axis
@@ -85,7 +86,7 @@ class _Planner:
                 f"Calls after the first run one token at a time. With more, {error.where or 'an input'} {error}."
             )
         padded = [replace(each, graph=self._layout.completed(each.graph)) for each in (*steps, *prompts, *pieces)]
-        return GenerationPlan(self._decoder(ranges, steps), padded, self._shapes, self._warnings)
+        return GenerationPlan(self._decoder(ranges, steps, bool(pieces)), padded, self._shapes, self._warnings)
 
     def _ranges(self) -> Ranges:
         sizes = self._signature.sizes
@@ -134,7 +135,7 @@ class _Planner:
             fixed = [usual] if not symbolic.varies(count) and shape[usual : usual + 1] == (count,) else []
             self._output_axes.setdefault(name, next(iter(varying + fixed), None))
 
-    def _decoder(self, ranges: Ranges, steps: Sequence[PaddedModel]) -> Decoder:
+    def _decoder(self, ranges: Ranges, steps: Sequence[PaddedModel], has_pieces: bool) -> Decoder:
         signature = self._signature
         probes = [StepProbe(step, signature, self._batch_of(step)) for step in steps]
         if misplaced := next(filter(None, (probe.misplaced_write(ragged=False) for probe in probes)), None):
@@ -159,7 +160,27 @@ class _Planner:
             padding,
             starts_zeroed=bool(signature.whole_buffer) or (padding is Padding.BY_ROW and self._batch > 1),
             stored=self._layout.stored() if padding is Padding.MASKED else (),
+            divisible=self._divisible(limit, has_pieces),
         )
+
+    def _divisible(self, limit: int, has_pieces: bool) -> int | None:
+        """Returns the longest text within which a call may run in pieces, or None if any may."""
+        signature = self._signature
+        if signature.fixes_count or limit < 2:
+            return None
+        has_branches = any(each.role is Role.HAS_PAST for each in signature.supplied.values())
+        try:
+            probes = [self._pair_probe(past) for past in ((0, 1) if has_branches and has_pieces else (0,))]
+        except Error:  # it was traced for one token, and was given that size, so no call has a later token
+            return None
+        if any(probe.looks_ahead(self._layout.growing()) for probe in probes):
+            return 0
+        return probes[0].steady_positions(limit)
+
+    def _pair_probe(self, past: int) -> PairProbe:
+        sizes = {**{name: int(values[-1]) for name, values in self._others.items()}, PAST: past, TOKENS: 2}
+        graph = DecoderImport(self._model, self._signature, self._layout, sizes).graph(SizeValues())
+        return PairProbe(graph, self._signature, {**sizes, BATCH: self._batch})
 
     def _batch_of(self, padded: PaddedModel) -> int:
         largest = {name: size for name, size in padded.capacity.largest.items() if name != PAST}

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from passlens.frontend.generation.causality import WAVES
 from passlens.frontend.generation.graphs import MASK_CACHE
 from passlens.frontend.generation.signature import Signature
 from passlens.frontend.ranges.capacities import PaddedModel
@@ -60,8 +61,7 @@ class StepProbe:
         Positions that only multiply are taken for RoPE, which does not depend on where the text starts.
         """
         graph = self._step.graph
-        waves = [ops.Pointwise(ops.Fn.SIN), ops.Pointwise(ops.Fn.COS)]
-        found = {node: node for node in graph.nodes if node.op in waves and self._sources(node) <= self._known}
+        found = {node: node for node in graph.nodes if node.op in WAVES and self._sources(node) <= self._known}
 
         def users(node: Node) -> Sequence[Node]:
             return graph.users[node] if self._sources(node) <= self._known else ()

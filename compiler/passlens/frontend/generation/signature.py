@@ -51,6 +51,7 @@ class Signature(Struct, frozen=True):
     tokens: str
     token_axes: dict[str, int]
     counts: range  # the new tokens that one inference may take
+    fixes_count: bool  # the model itself takes only one number of tokens
     sizes: GivenSizes  # of the caller's inputs, in which the tokens' dimension is called TOKENS
     whole_buffer: int | None  # the size of the model's fixed buffers, if it needs to see all of them
 
@@ -90,7 +91,7 @@ def signature_of(
         raise InputError(f"{model.name} has buffers for {whole} tokens. Give a KV cache of at most that size.")
     rows = sizes.shapes_for({name: span[-1] for name, span in sizes.ranges.items()})[main.name][0]
     counts = _counts(count, dim_params, capacity, rows)
-    return Signature(caches, supplied, dtypes, main.name, token_axes, counts, sizes, whole)
+    return Signature(caches, supplied, dtypes, main.name, token_axes, counts, isinstance(count, int), sizes, whole)
 
 
 def _check_caches(model: ModelFile, caches: Sequence[FoundCache]) -> None:

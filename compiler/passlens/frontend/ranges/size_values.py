@@ -37,9 +37,10 @@ class SizeValues(StaticValues):
         self._elements: dict[Node, list[Element] | None] = {}
 
     def may_vary(self, root: Node) -> bool:
-        """Returns whether a node is computed from a size that varies, or has one in its shape."""
+        """Returns whether a node is computed from a size that varies, or has one in its shape or its start."""
         for node in unvisited(root, self._varies):
             is_source = isinstance(node.op, Sizes | Iota) or symbolic.varies(*node.shape)
+            is_source = is_source or (isinstance(node.op, views.View) and symbolic.varies(*astuple(node.op)))
             self._varies[node] = is_source or any(self._varies[operand] for operand in node.inputs)
         return self._varies[root]
 

@@ -30,6 +30,12 @@ class Call:
                 f"This call would take several inferences, and '{decoder.per_call[0]}' may differ between them. Give "
                 f"at most {self._pieces[0].count} token(s) in it."
             )
+        if decoder.divisible is not None and len(self._pieces) > 1 and placement.after.length > decoder.divisible:
+            raise InputError(
+                "This call would take several inferences, but in this model a call's later tokens change the results "
+                f"of its earlier ones. Give at most {self._pieces[0].count} token(s) in it. For a longer prompt, "
+                "compile with a larger size for the tokens' dimension, in dim_params or --dim-param."
+            )
 
     def run(self, memory: CacheMemory, tensors: dict[str, Tensor], on_device: bool) -> dict[str, Any]:
         """Runs the call on a sequence's cache. The results stay on the GPU if `on_device` is set."""

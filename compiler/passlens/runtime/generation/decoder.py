@@ -120,6 +120,9 @@ class Decoder(Struct, frozen=True, dict=True):
     padding: Padding
     starts_zeroed: bool  # kernels read cached tokens that were never written, and give them no weight
     stored: tuple[StoredCache, ...] = ()  # if padding is masked, the caches in which a row's tokens may have to move
+    divisible: int | None = (
+        None  # beyond this length, a call's later tokens change its earlier ones, so it has no pieces
+    )
 
     def named(self, *roles: Role) -> str | None:
         """Returns the name of the first input that has one of these roles."""
