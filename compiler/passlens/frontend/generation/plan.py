@@ -171,7 +171,7 @@ class _Planner:
         has_branches = any(each.role is Role.HAS_PAST for each in signature.supplied.values())
         try:
             probes = [self._pair_probe(past) for past in ((0, 1) if has_branches and has_pieces else (0,))]
-        except Error:  # it was traced for one token, and was given that size, so no call has a later token
+        except (Error, SizeError):  # it was traced for one token and given that size, so no call has a second
             return None
         if any(probe.looks_ahead(self._layout.growing()) for probe in probes):
             return 0
