@@ -95,6 +95,12 @@ def test_a_short_kernel_is_only_probably_bound_by_latency_without_ceilings():
     )
 
 
+def test_a_launch_that_noise_made_too_short_does_not_change_the_cause():
+    run = gpu_run(kernel("k", 1.6, 0, 0.05, grid=32))
+    run.hardware.launch_us = 0.32
+    assert kernel_bounds(run, [])["k"].cause is Cause.LATENCY
+
+
 def test_a_cpu_has_tasks_and_threads():
     run = gpu_run(kernel("k", 100, gflop=0.5, grid=1, occupancy=None), target="cpu")
     run.hardware.units = 2

@@ -23,6 +23,7 @@ _IDLE = 0.6  # a grid that keeps at most this share of the device busy has too f
 _ACTIVE = 0.75  # multiprocessors that the counters show active for this share of the time lack no blocks
 _SHORT_LAUNCHES = 3  # a kernel that takes at most this many shortest launches is bound by their latency
 _USUAL_LAUNCH_US = 1.2  # on a GPU whose shortest launch was not measured
+_ALWAYS_SHORT_US = 2.5  # on a GPU, where noise can make the shortest launch measure as next to nothing
 _SHORT_ON_A_CPU_US = 2.0  # waking the threads takes about this long
 _MANY_SPILL_BYTES, _MANY_LOOP_SPILLS, _MUCH_SPILL_TRAFFIC = 256, 0.05, 0.5
 _FEW_WARPS = 0.2  # of a multiprocessor's; with so few, nothing hides the latency of a load
@@ -213,7 +214,8 @@ class KernelBound:
 
     @property
     def _is_short(self) -> bool:
-        longest_us = _SHORT_ON_A_CPU_US if self.run.on_cpu else _SHORT_LAUNCHES * self.launch_us
+        on_a_gpu_us = max(_SHORT_LAUNCHES * self.launch_us, _ALWAYS_SHORT_US)
+        longest_us = _SHORT_ON_A_CPU_US if self.run.on_cpu else on_a_gpu_us
         return (self.use_us or 0.0) <= longest_us
 
     def _from_the_build(self) -> tuple[Cause, Sign] | None:
