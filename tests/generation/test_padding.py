@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import passlens
+from passlens.ir.caches import Append
+from passlens.ir.ops import Fn, Pointwise
+from passlens.ir.sensitivity import kept_operands, upstream
 from passlens.runtime.generation.decoder import Padding
 from tests.generation.test_forms import BATCH, CAPACITY, assert_rows_follow, compiled, row_by_row
 from tests.generation.test_plans import planned
@@ -91,3 +94,10 @@ def test_padding_is_refused_where_absolute_positions_would_count_it(form):
 
 def test_a_sequence_ends_with_a_table_that_the_places_index():
     assert planned(decoder(CountsPlaces, positions=20)).decoder.limit == 20
+
+
+@pytest.mark.parametrize("form", [decoders.Concat, Distances])
+def test_only_a_model_that_gives_nan_for_padding_zeroes_it(form):
+    writes = [node for node in planned(decoder(form)).padded[1].graph.nodes if isinstance(node.op, Append)]
+    selects = (node for write in writes for node in upstream([write.inputs[1]], kept_operands))
+    assert any(node.op == Pointwise(Fn.WHERE) for node in selects) == (form is Distances)

@@ -57,6 +57,7 @@ class CacheLayout:
         self._sizes, self._half = {**largest_sizes, PAST: rows}, half
         self._placed: dict[str, Cache] = {}
         self._bytes = 0
+        self.zeroes_padding = False  # whether the keys and values of padding are stored as zeros
         self.infos: dict[str, CacheInfo] = {}  # by past; the first import finds them
 
     def node(self, name: str, dtype: DType, axes: Axes) -> Node:
@@ -295,7 +296,7 @@ class DecoderImport:
         """
         rows, count = self._sizes[BATCH], self._sizes[TOKENS]
         is_step = not self._is_first and largest(count) == 1 and len(self._signature.counts) > 1
-        if is_step or NEW_MASK not in self._inputs or info.kind is not CacheKind.CONCAT or info.axes[0] != BATCH:
+        if is_step or not self._layout.zeroes_padding or info.kind is not CacheKind.CONCAT or info.axes[0] != BATCH:
             return new
         shape = (rows, *(count if axis == info.axis else 1 for axis in range(1, new.rank)))
         return build.where(build.reshape(build.cast(self._inputs[NEW_MASK], DType.BOOL), shape), new, 0)

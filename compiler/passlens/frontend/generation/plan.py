@@ -71,7 +71,12 @@ class _Planner:
         counts, capacity, step = self._signature.counts, self._capacity, self._signature.counts[0]
         ranges = self._ranges()
         try:
-            prompts = [each for part in _prompt_counts(counts) for each in self._cover(range(1), part)]
+            prompts = self._prompts()
+            pair = self._pair_probe(0)
+            # Zeroing slows a prompt, so only a model that may need it gets it.
+            if self._layout.stored() and (pair is None or pair.padding_gives_nan()):
+                self._layout.zeroes_padding = True
+                prompts = self._prompts()
             steps = self._cover(range(1, capacity - step + 1), counts[:1])
         except SizeError as error:
             raise UnsupportedError(
@@ -86,7 +91,10 @@ class _Planner:
                 f"Calls after the first run one token at a time. With more, {error.where or 'an input'} {error}."
             )
         padded = [replace(each, graph=self._layout.completed(each.graph)) for each in (*steps, *prompts, *pieces)]
-        return GenerationPlan(self._decoder(ranges, steps, bool(pieces)), padded, self._shapes, self._warnings)
+        return GenerationPlan(self._decoder(ranges, steps, pair, bool(pieces)), padded, self._shapes, self._warnings)
+
+    def _prompts(self) -> list[PaddedModel]:
+        return [each for part in _prompt_counts(self._signature.counts) for each in self._cover(range(1), part)]
 
     def _ranges(self) -> Ranges:
         sizes = self._signature.sizes
@@ -135,7 +143,9 @@ class _Planner:
             fixed = [usual] if not symbolic.varies(count) and shape[usual : usual + 1] == (count,) else []
             self._output_axes.setdefault(name, next(iter(varying + fixed), None))
 
-    def _decoder(self, ranges: Ranges, steps: Sequence[PaddedModel], has_pieces: bool) -> Decoder:
+    def _decoder(
+        self, ranges: Ranges, steps: Sequence[PaddedModel], pair: PairProbe | None, has_pieces: bool
+    ) -> Decoder:
         signature = self._signature
         probes = [StepProbe(step, signature, self._batch_of(step)) for step in steps]
         if misplaced := next(filter(None, (probe.misplaced_write(ragged=False) for probe in probes)), None):
@@ -160,26 +170,28 @@ class _Planner:
             padding,
             starts_zeroed=bool(signature.whole_buffer) or (padding is Padding.BY_ROW and self._batch > 1),
             stored=self._layout.stored() if padding is Padding.MASKED else (),
-            divisible=self._divisible(limit, has_pieces),
+            divisible=self._divisible(pair, limit, has_pieces),
         )
 
-    def _divisible(self, limit: int, has_pieces: bool) -> int | None:
+    def _divisible(self, pair: PairProbe | None, limit: int, has_pieces: bool) -> int | None:
         """Returns the longest text within which a call may run in pieces, or None if any may."""
-        signature = self._signature
-        if signature.fixes_count or limit < 2:
+        if pair is None:
             return None
-        has_branches = any(each.role is Role.HAS_PAST for each in signature.supplied.values())
-        try:
-            probes = [self._pair_probe(past) for past in ((0, 1) if has_branches and has_pieces else (0,))]
-        except (Error, SizeError):  # it was traced for one token and given that size, so no call has a second
-            return None
-        if any(probe.looks_ahead(self._layout.growing()) for probe in probes):
+        has_branches = any(each.role is Role.HAS_PAST for each in self._signature.supplied.values())
+        later = self._pair_probe(1) if has_branches and has_pieces else None
+        if any(probe.looks_ahead(self._layout.growing()) for probe in (pair, later) if probe):
             return 0
-        return probes[0].steady_positions(limit)
+        return pair.steady_positions(limit)
 
-    def _pair_probe(self, past: int) -> PairProbe:
+    def _pair_probe(self, past: int) -> PairProbe | None:
+        """Returns None if the model cannot take two tokens in a call, as when it was traced for one."""
+        if self._signature.fixes_count or self._capacity < 2:
+            return None
         sizes = {**{name: int(values[-1]) for name, values in self._others.items()}, PAST: past, TOKENS: 2}
-        graph = DecoderImport(self._model, self._signature, self._layout, sizes).graph(SizeValues())
+        try:
+            graph = DecoderImport(self._model, self._signature, self._layout, sizes).graph(SizeValues())
+        except (Error, SizeError):
+            return None
         return PairProbe(graph, self._signature, {**sizes, BATCH: self._batch})
 
     def _batch_of(self, padded: PaddedModel) -> int:
