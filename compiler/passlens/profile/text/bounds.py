@@ -33,8 +33,8 @@ def where_to_save(worst: KernelBound) -> str:
 
 def summary(shares: dict[Cause, float], run: Run) -> str:
     """Returns a sentence on how the kernels' time divides among the causes. It is empty if none is known."""
-    parts = [f"{cause_name(cause, run)} {share(part)}" for cause, part in shares.items() if part >= _NAMED_CAUSE]
-    return f"Kernel time by what bounds it: {', '.join(parts)}." if parts else ""
+    parts = [f"{cause_name(cause, run)} ({share(part)})" for cause, part in shares.items() if part >= _NAMED_CAUSE]
+    return f"The kernels' time is bound by {' and '.join(parts)}." if parts else ""
 
 
 def _distance(bound: KernelBound) -> str:

@@ -29,7 +29,9 @@ def enlarge_the_batch(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     latency_us = run.latency_us + (_FACTOR - 1) * growing_us
     if latency_us / _FACTOR <= _MOST_PER_ITEM * run.latency_us:
         size = deployment.batch_size(run)
-        text = f"At a batch of {size:,}, only about {min(growing_us / run.latency_us, 1):.0%} of the latency is work "
+        growing = min(growing_us / run.latency_us, 1)
+        amount = f"only about {growing:.0%}" if growing >= 0.01 else "under 1%"
+        text = f"At a batch of {size:,}, {amount} of the latency is work "
         text += "that grows with the batch. The rest goes to launches and to reading weights."
         title = f"For throughput, use a batch of {_FACTOR * size:,}"
         effects = [ranges.latency_near(run, latency_us, _FACTOR)]
