@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import passlens
 from tests.generation.test_forms import FORMS
@@ -27,7 +28,7 @@ class LongRope(decoders.Concat):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_causal_decoder_may_run_in_pieces(form):
     sizes = {"encoder_length": 2} if issubclass(form, decoders.Merged) else {}
-    assert planned(decoder(form), dim_params=sizes).decoder.divisible is None
+    assert planned(decoder(form), dim_params=sizes).decoder.may_divide(0, 32)
 
 
 def test_pieces_end_where_rope_changes():
@@ -66,3 +67,21 @@ class TracedForOne(decoders.Concat):
 
 def test_a_model_that_was_traced_for_one_token_needs_no_check():
     assert planned(decoder(TracedForOne), dim_params={"sequence": 1}).decoder.divisible is None
+
+
+class Branches(decoders.Concat):
+    """As ONNX Runtime's model builder does for LongRoPE, it picks a table of positions by the total length."""
+
+    def with_positions(self, x, positions):
+        branches = {}
+        for name in ("then_branch", "else_branch"):
+            copy = helper.make_node("Identity", [self.Identity(self.normal(16, decoders.WIDTH))], [name])
+            branches[name] = helper.make_graph([copy], name, [], [helper.make_tensor_value_info(name, 1, None)])
+        self._nodes.append(helper.make_node("If", [self.Greater(self.size(self.mask, 1), 6)], ["table"], **branches))
+        return self.Add(x, self.Gather("table", positions))
+
+
+def test_pieces_do_not_cross_a_length_at_which_the_model_branches():
+    plan = planned(decoder(Branches), kv_cache=16)
+    calls = [(0, 6), (0, 7), (5, 7), (6, 16)]
+    assert [plan.decoder.may_divide(*lengths) for lengths in calls] == [True, False, False, True]

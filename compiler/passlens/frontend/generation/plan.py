@@ -171,6 +171,7 @@ class _Planner:
             starts_zeroed=bool(signature.whole_buffer) or (padding is Padding.BY_ROW and self._batch > 1),
             stored=self._layout.stored() if padding is Padding.MASKED else (),
             divisible=self._divisible(pair, limit, has_pieces),
+            turns=() if pair is None else _turns(steps),
         )
 
     def _divisible(self, pair: PairProbe | None, limit: int, has_pieces: bool) -> int | None:
@@ -215,6 +216,11 @@ def _prompt_counts(counts: range) -> list[range]:
     """Divides the lengths of a prompt among its capacities, the largest first."""
     short = counts[-1] // _SHORT_PROMPT_SHARE // _LEAST_SHORT_PROMPT * _LEAST_SHORT_PROMPT
     return [counts[short:], counts[:short]] if 0 < short < len(counts) else [counts]
+
+
+def _turns(steps: Sequence[PaddedModel]) -> tuple[int, ...]:
+    """Returns the counts of cached tokens at which another graph of a step takes over, but for a split at 1."""
+    return tuple(sorted({int(step.capacity.dimensions[PAST][0]) for step in steps} - {1, 2}))
 
 
 def _split(region: Region, error: SizeError) -> list[Region]:

@@ -30,7 +30,7 @@ class Call:
                 f"This call would take several inferences, and '{decoder.per_call[0]}' may differ between them. Give "
                 f"at most {self._pieces[0].count} token(s) in it."
             )
-        if decoder.divisible is not None and len(self._pieces) > 1 and placement.after.length > decoder.divisible:
+        if len(self._pieces) > 1 and not decoder.may_divide(rows.length, placement.after.length):
             raise InputError(
                 "This call would take several inferences, but in this model a call's later tokens change the results "
                 f"of its earlier ones. Give at most {self._pieces[0].count} token(s) in it. For a longer prompt, "

@@ -123,6 +123,12 @@ class Decoder(Struct, frozen=True, dict=True):
     divisible: int | None = (
         None  # beyond this length, a call's later tokens change its earlier ones, so it has no pieces
     )
+    turns: tuple[int, ...] = ()  # the lengths beyond which the model takes another branch, for all of a call's tokens
+
+    def may_divide(self, before: int, after: int) -> bool:
+        """Returns whether a call that takes the text from one length to another gives the same results in pieces."""
+        is_divisible = self.divisible is None or after <= self.divisible
+        return is_divisible and not any(before < turn < after for turn in self.turns)
 
     def named(self, *roles: Role) -> str | None:
         """Returns the name of the first input that has one of these roles."""
