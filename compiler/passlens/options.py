@@ -264,7 +264,7 @@ class Options(Declared):
     )
     kv_cache: int | None = option(
         "--kv-cache",
-        kinds.Whole(1, 1 << 20),
+        kinds.Whole(2, 1 << 20),
         title="KV cache",
         group=Group.INPUTS,
         common=True,

@@ -14,8 +14,8 @@ from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Exe
 from passlens.codegen.binary_cache import NotCached
 from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.description import Attention, Elements, Kernel, Load, Matmul, Reduction
-from passlens.kernels.occupancy import waves
 from passlens.kernels.problems import KernelProblem
+from passlens.occupancy import waves
 from passlens.options import Mode
 from passlens.platforms.candidate import build as build_candidate
 from passlens.platforms.candidate import compile_all, compile_source, write

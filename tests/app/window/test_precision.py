@@ -6,6 +6,7 @@ import pytest
 
 from passlens.profile import file
 from passlens.profile.advice import advise
+from passlens.profile.advice.rules import other_compilers
 from passlens.profile.record import Profile, Verdict
 from passlens_app.jobs.trying import jobs_to_try
 from passlens_app.presentation import layer_graph
@@ -52,10 +53,11 @@ def test_the_terminal_and_the_json_name_the_layer_that_overflows(paths, command)
     assert [action["kind"] for action in run["actions"][:2]] == ["keep_float32", "wider_precision"]
 
 
-def test_the_action_cures_it_and_its_choice_is_built_again(paths, command, tmp_path):
+def test_the_action_cures_it_and_its_choice_is_built_again(paths, command, tmp_path, monkeypatch):
     (run,) = file.load(paths[2]).runs
     assert run.verification.status is Verdict.PASSED
     assert "block.1/Add_17, found in 2 trials. The kernels with" in " ".join(command("show", paths[2])[1].split())
+    monkeypatch.setattr(other_compilers, "is_long", lambda _: True)  # a short compile gets no such advice
     named = next(action for action in advise(run, [run]).actions if action.kind == "float32_names")
     assert named.changes == {"keep_float32": ["block.1/Add_17"]}
     assert command("build", paths[0], "--winners", paths[2], "-o", tmp_path / "m.plx")[0] == 0

@@ -44,6 +44,7 @@ from passlens_app.window import compiling
 from passlens_app.window.application import settle
 from passlens_app.window.widgets import saving
 from passlens_app.window.widgets.charts import Chart
+from tests.app.cli.test_other_inputs import counted_rows
 from tests.support import migraphx_logs, records
 from tests.support.graphs import Model
 from tests.support.sshd import Server
@@ -162,9 +163,7 @@ def test_open_sweep_select_save_reopen_and_report(qtbot, qtmodeltester, monkeypa
 
 def test_export_says_which_inputs_its_file_refuses(qtbot, monkeypatch, window, tmp_path):
     m = Model()
-    x = m.input(6, 8)
-    positive = m.Compress(x, m.Greater(m.Gather(x, 0, axis=1), 0.0), axis=0)
-    with passlens.compile(m.save(tmp_path / "m.onnx", m.MatMul(positive, m.weights(8, 8))), "cpu", "eager") as program:
+    with passlens.compile(m.save(tmp_path / "m.onnx", counted_rows(m)), "cpu", "eager") as program:
         file.save(program.profile, tmp_path / "m.passlens")
     open_runs(qtbot, window, tmp_path / "m.passlens")
     monkeypatch.setattr(saving, "choose_path", lambda *_: tmp_path / "m.plx")

@@ -37,9 +37,14 @@ def weights(seed):
 
 
 def export(folder, seed=1, external=False):
-    """Writes a model whose matmul is compiled again for each number of kept rows."""
+    """Writes a model whose matmul is compiled again for each number of kept rows, since a Range shows no bound."""
     nodes = [
-        helper.make_node("Compress", ["x", "keep"], ["rows"], axis=0),
+        helper.make_node("Cast", ["keep"], ["ones"], to=onnx.TensorProto.INT64),
+        helper.make_node("ReduceSum", ["ones"], ["count"], keepdims=0),
+        helper.make_node("Constant", [], ["zero"], value_int=0),
+        helper.make_node("Constant", [], ["one"], value_int=1),
+        helper.make_node("Range", ["zero", "count", "one"], ["first"]),
+        helper.make_node("Gather", ["x", "first"], ["rows"]),
         helper.make_node("MatMul", ["rows", "w"], ["y"]),
     ]
     inputs = [

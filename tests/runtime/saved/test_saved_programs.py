@@ -147,7 +147,7 @@ def test_a_file_that_is_cut_short_newer_or_of_another_kind_is_named(saved, refus
     data = saved[0].read_bytes()
     for size in (0, 5, 40, len(data) // 2, len(data) - 1):
         assert "is cut short" in refusal(data[:size])
-    assert "has format version 3, and this Passlens reads up to 2" in refusal(data[:16] + b"\3" + data[17:])
+    assert "has format version 4, and this Passlens reads up to 3" in refusal(data[:16] + b"\4" + data[17:])
     assert "is not a saved program" in refusal(network()[0].SerializeToString())
     for path, message in (
         ("missing.plx", "No such file"),

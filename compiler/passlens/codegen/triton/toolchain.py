@@ -23,7 +23,7 @@ from passlens.architecture import Architecture, shared_memory_excess
 from passlens.codegen.artifacts import Analysis, BuildFailure, BuildLog, Source
 from passlens.codegen.machine_code.loops import Instruction, main_loop
 from passlens.codegen.triton.module import gluon_map_type, load_function, map_type, pointer_type
-from passlens.kernels.occupancy import Usage, occupancy
+from passlens.occupancy import Usage, occupancy
 from passlens.profile.outcomes import SkipKind
 from passlens.runtime.binary import Binary
 

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from passlens.architecture import Architecture
 from passlens.ir.ops import Operands
 from passlens.kernels.config import ceil_div
-from passlens.kernels.occupancy import LIMITS, Usage, occupancy
 from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad
+from passlens.occupancy import LIMITS, Usage, occupancy
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 SIMDS = 4

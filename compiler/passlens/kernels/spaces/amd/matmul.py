@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from passlens.kernels.config import ceil_div
-from passlens.kernels.occupancy import LIMITS
 from passlens.kernels.spaces.amd import compute_unit as amd
 from passlens.kernels.spaces.gpu.gemv import GemvSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.sliced_k import SlicedKSpace
+from passlens.occupancy import LIMITS
 from passlens.profile.outcomes import SkipReason
 
 # Rows, columns and warps. Each warp has at least one whole matrix instruction, so none repeats another's work.

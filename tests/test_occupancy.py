@@ -15,7 +15,7 @@ from triton._C.libtriton import llvm
 import passlens
 from passlens.architecture import AMD_GPUS, AMD_KIN, GPUS, NVIDIA_GPUS, amd_architecture, nvidia_architecture
 from passlens.codegen.machine_code import sass
-from passlens.kernels.occupancy import LIMITS, Usage, occupancy, waves
+from passlens.occupancy import LIMITS, Usage, occupancy, waves
 from passlens.profile import codec, events
 from passlens.profile.record import Occupancy, OccupancyLimit, Waves
 from passlens.profile.summary import summarise
