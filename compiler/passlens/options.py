@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from passlens.descriptions.configs import FIELD_TABLES
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES
@@ -21,6 +21,18 @@ from passlens.flags.declaration import Declared, Group, Swept, flags_of, option
 SECONDS = kinds.Number("a number of seconds", unit="s")
 AUTO = "auto"  # the value of `keep_float32` that asks for a search
 _WORKERS = kinds.Whole(1, 4096)
+
+
+_Member = TypeVar("_Member", bound=StrEnum)
+
+
+def member_named(members: type[_Member], noun: str, value: str) -> _Member:
+    """Returns the member with this name, in any letter case. The error for any other name lists them all."""
+    text = str(value).strip().lower()
+    if text not in set(members):
+        *others, last = members
+        raise OptionError(f"Unknown {noun} '{value}'. Use {', '.join(others)} or {last}.")
+    return members(text)
 
 
 class Mode(StrEnum):
@@ -54,10 +66,7 @@ class Precision(StrEnum):
 
     @classmethod
     def parse(cls, value: str) -> Precision:
-        text = str(value).strip().lower()
-        if text not in set(cls):
-            raise OptionError(f"Unknown precision '{value}'. Use native, tf32, fp16 or bf16.")
-        return cls(text)
+        return member_named(cls, "precision", value)
 
 
 MODES = {

@@ -8,6 +8,7 @@ from enum import StrEnum
 from passlens.errors import OptionError
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Group, option
+from passlens.options import member_named
 
 
 class Form(StrEnum):
@@ -19,10 +20,7 @@ class Form(StrEnum):
 
     @classmethod
     def parse(cls, value: str) -> Form:
-        text = str(value).strip().lower()
-        if text not in set(cls):
-            raise OptionError(f"Unknown form '{value}'. Use int8, fp8 or int4.")
-        return cls(text)
+        return member_named(cls, "form", value)
 
 
 FORMS = {
