@@ -83,3 +83,28 @@ def test_these_kernels_compile_for_gpus(rows, target):
     ((_, candidate),) = run.candidates()
     assert candidate.message is None
     assert candidate.config.startswith("v1:m=1,") == (rows == 1)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(
+    ("image", "filters", "taps"), [((2, 12, 19), 48, (3,)), ((1, 8, 5, 7), 10, (1, 1)), ((1, 8, 3), 16, (1,))]
+)
+def test_a_glu_joins_the_convolution_before_it(image, filters, taps, target):
+    def build(m):
+        y = m.Conv(m.Relu(m.input(*image)), m.weights(filters, image[1], *taps), m.normal(filters))
+        value, gate = m.Split(y, axis=1, outputs=2)
+        return m.Mul(m.Tanh(value), m.Sigmoid(gate))
+
+    check(Case(build, kernels=2), target, precision="fp16")
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("rows", [1, 9])
+def test_chunks_of_a_matmul_with_4_bit_weights_are_one_kernel(rows, target):
+    def build(m):
+        packed, scales = m.random.integers(0, 256, (48, 2, 16), np.uint8), m.normal(96, scale=0.02)
+        y = m.microsoft("MatMulNBits", m.input(rows, 64), packed, scales, K=64, N=48, bits=4, block_size=32)
+        value, gate = m.Split(y, axis=1, outputs=2)
+        return m.Mul(value, m.Sigmoid(gate))
+
+    check(Case(build, kernels=1), target, precision="fp16")

@@ -10,9 +10,12 @@ from passlens.ir import ops
 from passlens.kernels.dataflow import operand_indices
 from passlens.kernels.problems import find_problems
 from passlens.passes.matmul import group_tokens
+from passlens.passes.matmul.pair_products import pair_products
+from passlens.passes.matmul.split_chunks import split_chunks
+from passlens.passes.simplify.eliminate_common_subexpressions import eliminate_common_subexpressions
 from tests.support.graphs import Model
-from tests.support.harness import GPU_TARGETS, Case, check
-from tests.support.operand_graphs import experts, gathered_rows, gathered_rows_and_weights
+from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
+from tests.support.operand_graphs import experts, gated_experts, gathered_rows, gathered_rows_and_weights
 from tests.support.padding import evaluate_padded, optimised, plan_of
 from tests.support.passes import after, kernels
 from tests.support.ranged_graphs import RangedModel, assert_agrees, session_of
@@ -117,4 +120,44 @@ def test_tokens_are_grouped_for_a_range_of_sizes():
     plan = optimised(plan_of(proto, {"n": "1..9"}), "cuda:sm_90")
     assert "sort_kernel" in kernels(plan.padded[0].graph)
     for tokens in (1, 4, 9):
+        assert_agrees(functools.partial(evaluate_padded, plan), session_of(proto), m.feeds_at(n=tokens))
+
+
+FORMS = ["apart", "halves", "alternate"]
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("form", FORMS)
+def test_an_experts_gate_and_up_are_one_gemv(form, target):
+    run = check(Case(lambda m: gated_experts(m, 3, form), kernels=2), target, precision="fp16")
+    assert run.problems[0].winner.config.startswith("v1:m=1,")
+
+
+@pytest.mark.usefixtures("_any_grouping_pays")
+@pytest.mark.parametrize("target", TARGETS)
+def test_grouped_tokens_go_through_gated_experts(target):
+    check(Case(lambda m: gated_experts(m, 13, "alternate")), target)
+
+
+@pytest.mark.usefixtures("_any_grouping_pays")
+@pytest.mark.parametrize("form", FORMS)
+def test_grouped_tokens_stay_in_their_tiles_between_matmuls(form):
+    m = Model()
+    passes = group_tokens.group_tokens, eliminate_common_subexpressions, split_chunks, pair_products
+    after(m, gated_experts(m, 13, form), *passes)
+    m = Model()
+    names = kernels(after(m, gated_experts(m, 13, form), precision="fp16"))
+    assert names.count("sort_kernel") == 2
+    first, second = (number for number, name in enumerate(names) if "gemm" in name)
+    assert second - first == (2 if form == "halves" else 1)
+
+
+def test_gated_experts_serve_a_range_of_sizes():
+    m = RangedModel()
+    x, chosen = m.tensor("n", 1, 1, 16), m.tensor("n", 2, below=3)
+    gate, up = (m.MatMul(x, m.Gather(m.normal(3, 16, 6), chosen)) for _ in range(2))
+    proto = m.proto(m.Mul(m.Sigmoid(gate), up))
+    plan = optimised(plan_of(proto, {"n": "1..5"}), "cuda:sm_90")
+    assert sum("gemm" in name for name in kernels(plan.padded[0].graph)) == 1
+    for tokens in (1, 3, 5):
         assert_agrees(functools.partial(evaluate_padded, plan), session_of(proto), m.feeds_at(n=tokens))

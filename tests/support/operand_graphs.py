@@ -53,3 +53,19 @@ def gathered_biases(m, tokens=128, buckets=24):
     of_query, of_key = (m.GatherElements(m.input(1, 2, tokens, buckets), indices, axis=3) for _ in "qk")
     bias = m.Add(of_query, m.Transpose(of_key, perm=[0, 1, 3, 2]))
     return attentions(m, lambda logits: m.Add(logits, bias), batch=1, tokens=tokens)
+
+
+def gated_experts(m, tokens=3, form="apart", count=4, width=72, inner=20):
+    """Builds a mixture of SwiGLU experts, whose gate and up weights are apart, in halves, or in alternate columns."""
+    x, chosen = m.input(tokens, 1, 1, width), m.input(value=m.random.integers(-count, count, (tokens, 2, 1)))
+
+    def through(rows, depth, columns):
+        product = m.MatMul(rows, m.GatherND(m.normal(count, depth, columns, scale=depth**-0.5), chosen))
+        return m.Add(product, m.GatherND(m.normal(count, 1, columns), chosen)) if form == "alternate" else product
+
+    if form == "apart":
+        gate, up = through(x, width, inner), through(x, width, inner)
+    else:
+        both, (second, step) = through(x, width, 2 * inner), (inner, 1) if form == "halves" else (1, 2)
+        gate, up = (m.Slice(both, [start], [start + inner * step], [3], [step]) for start in (0, second))
+    return through(m.Mul(m.Mul(gate, m.Sigmoid(gate)), up), inner, width)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from passlens.ir import ops, views
-from passlens.ir.graph import Node
-from passlens.ir.index import ZERO, Position
+from passlens.ir.graph import Graph, Node
+from passlens.ir.index import ZERO, Index, Position
 from passlens.ir.lengths import Bounded
 from passlens.ir.types import Shape
 
@@ -45,3 +45,26 @@ def place(node: Node, placed: Mapping[Node, Position], domain: Domain) -> Positi
             if (axes, source, position) == (domain.reduced, domain.shape, domain.position):
                 return domain.row if isinstance(node.op, ops.Reduce) else position
     return None
+
+
+class GatedPieces(Struct, frozen=True):
+    """The pieces of a gated GEMM. `path` is the GEMM and the views that make a matrix of its result."""
+
+    path: list[Node]
+    pieces: dict[Node, views.Piece]
+    row: Index  # of the element in that matrix
+
+
+def column_axis(product: Node) -> int:
+    """Returns the axis of a result that is the GEMM's columns. For a convolution, those are its channels."""
+    return 1 if isinstance(product.op, ops.Conv) else product.rank - 1
+
+
+def gated_pieces(graph: Graph, product: Node, position: Position) -> GatedPieces | None:
+    """Follows an element of a matmul or convolution to the pieces that separate its columns, if there are any."""
+    path, column = [product], position[column_axis(product)]
+    while (user := graph.sole_user(path[-1])) and isinstance(user.op, views.Rearrangement):
+        position = user.op.destination(position, path[-1].shape)
+        path.append(user)
+    pieces = {user: user.op for user in graph.users[path[-1]] if isinstance(user.op, views.Piece)}
+    return GatedPieces(path, pieces, position[0]) if pieces and position[1] == column else None

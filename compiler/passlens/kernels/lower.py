@@ -13,7 +13,7 @@ from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
 from passlens.ir.lengths import Bounded, largest_lengths
 from passlens.ir.ops import Anchor, Fn, ReduceOp
-from passlens.ir.placement import Domain, place
+from passlens.ir.placement import Domain, gated_pieces, place
 from passlens.ir.sensitivity import upstream
 from passlens.ir.slices import SliceType, span
 from passlens.ir.split_sum import SplitSum
@@ -131,17 +131,17 @@ class _Lowering:
     def matmul(self) -> Kernel:
         (node,) = (node for node in self.body.nodes if isinstance(node.op, ops.Contraction))
         core, position = self._convolution(node) if isinstance(node.op, ops.Conv) else self._dot(node)
-        pieces = {user: user.op for user in self.body.users[node] if isinstance(user.op, views.Piece)}
-        if not pieces:
+        if not (gated := gated_pieces(self.body, node, position)):
             self._follow({node: core.accumulator}, position)
             return self._kernel(core)
-        first = next(iter(pieces.values()))
+        first = next(iter(gated.pieces.values()))
         column = Var("column", core.n.extent // first.count)
         accumulators = tuple(
             self.scalars.add(AnchorResult(core.operands.accumulator, f"piece {number}"))
             for number in range(first.count)
         )
-        self._follow({user: accumulators[op.number] for user, op in pieces.items()}, (position[0], Index.of(column)))
+        roots = {user: accumulators[op.number] for user, op in gated.pieces.items()}
+        self._follow(roots, (gated.row, Index.of(column)))
         return self._kernel(replace(core, interleaving=Interleaving(column, first.run, accumulators)))
 
     def _dot(self, node: Node) -> tuple[Matmul, Position]:

@@ -57,6 +57,8 @@ def gather_nd(call: Call) -> Node:
     data, indices, lead = call[0], call[1], call.attribute("batch_dims", 0)
     batch, indexed = math.prod(data.shape[:lead]), data.shape[lead : lead + indices.shape[-1]]
     rest = data.shape[lead + len(indexed) :]
+    if not lead and len(indexed) == 1:  # this is how PyTorch exports x[indices]
+        return build.take(data, build.reshape(indices, indices.shape[:-1]), 0)
     count = math.prod(indices.shape[lead:-1])
     positions = flat_positions(build.reshape(indices, (batch, count, len(indexed))), indexed)
     rows = build.broadcast(positions, (batch, count, math.prod(rest)))

@@ -3,11 +3,12 @@
     x[token] @ W[expert[token]]  ->  (x[tokens of a tile] @ W[expert of the tile])[place of the token]
 
 The tokens are sorted by expert, and each expert's last tile is filled up with rows that nothing reads. So the number of
-tiles has a bound that does not depend on the routing.
+tiles has a bound that does not depend on the routing. The tokens stay in their tiles from one matmul to the next.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 
 from passlens.ir import build, ops, views
@@ -15,18 +16,34 @@ from passlens.ir.build import add, apply, mul, reshape, sub, take
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import sort
-from passlens.ir.types import DType, Shape
+from passlens.ir.types import DType, compact
 from passlens.passes.base import Context
+from passlens.passes.matmul.experts import gathered_matrices
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 
 _TILE_HEIGHTS = (128, 64, 16)
 _GEMV_PENALTY = 32  # a GEMV loads a weight for each multiply-add, so its work counts this many times
+_SEARCHED_DEPTH = 24  # the most pointwise ops and views in a row between two matmuls of an expert
 
 
 def group_tokens(graph: Graph, context: Context) -> Graph:
     if views.Take not in graph.kinds:
         return graph
+    groupings = functools.cache(_Grouping)  # the matmuls of one layer share a sort
+
+    @rule(ops.Dot, "group_by_expert")
+    def group_by_expert(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
+        x, weights = node.inputs
+        if x.shape[-2] > 1 or not (gathered := gathered_matrices(weights)):
+            return None
+        matrices, chosen = gathered
+        experts, depth, columns = matrices.shape
+        spared = (chosen.type.size - 2 * experts) * depth * columns  # there may be twice as many tiles as experts
+        if spared * _GEMV_PENALTY < context.traits.work_worth_a_kernel:
+            return None
+        return groupings(chosen, experts).multiply(node, matrices)
+
     grouped = rewrite(graph, context, put_weights_second, group_by_expert)
     return graph if grouped is graph else rewrite(grouped, context, evaluate_constant)
 
@@ -35,59 +52,53 @@ def group_tokens(graph: Graph, context: Context) -> Graph:
 def put_weights_second(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     """Turns W[expert] @ column into row @ W[expert].T, which is a GEMV."""
     weights, column = node.inputs
-    if column.shape[-1] > 1 or weights.shape[-2] == 1 or not _gathered_matrices(weights):
+    if column.shape[-1] > 1 or weights.shape[-2] == 1 or not gathered_matrices(weights):
         return None
     row = reshape(column, (*column.shape[:-2], 1, column.shape[-2]))
     return reshape(node.with_inputs([row, build.swap_last(weights)]), node.shape)
 
 
-@rule(ops.Dot, "group_by_expert")
-def group_by_expert(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
-    x, weights = node.inputs
-    if x.shape[-2] > 1 or not (gathered := _gathered_matrices(weights)):
-        return None
-    matrices, chosen = gathered
-    tokens, (experts, depth, columns) = chosen.type.size, matrices.shape
-    spared = (tokens - 2 * experts) * depth * columns  # there may be twice as many tiles as experts
-    if spared * _GEMV_PENALTY < rewriter.context.traits.work_worth_a_kernel:
-        return None
-    height = next((each for each in _TILE_HEIGHTS if each * experts <= 2 * tokens), _TILE_HEIGHTS[-1])
-    tile_tokens, tile_experts, places = _tiles(chosen, experts, height)
-    tiles = node.with_inputs([take(reshape(x, (tokens, depth)), tile_tokens, 0), take(matrices, tile_experts, 0)])
-    return reshape(take(reshape(tiles, (tile_tokens.type.size, columns)), places, 0), node.shape)
+class _Grouping:
+    """The tokens of one routing, sorted into tiles by expert."""
 
+    def __init__(self, chosen: Node, experts: int) -> None:
+        self._tokens = tokens = chosen.type.size
+        height = next((each for each in _TILE_HEIGHTS if each * experts <= 2 * tokens), _TILE_HEIGHTS[-1])
+        self._tile_tokens, self._tile_experts, self._places = _tiles(reshape(chosen, (tokens,)), experts, height)
+        self._kept: dict[Node, Node | None] = {}
 
-def _gathered_matrices(node: Node) -> tuple[Node, Node] | None:
-    """Returns the matrices [experts, rows, columns] and the vector of indices that pick the node's batch from them."""
-    if node.rank < 3:
-        return None
-    source, lead = node, node.rank - 2
-    while isinstance(source.op, views.Reshape):
-        (source,) = source.inputs
-    if isinstance(source.op, views.Take):
-        return _whole_matrices(source, source.op.axis, node.shape[lead:])
-    if not isinstance(node.op, views.View) or not (inner := _gathered_matrices(node.inputs[0])):
-        return None
-    matrices, chosen = inner
-    match node.op:
-        case views.Reshape() if node.shape[lead:] == matrices.shape[1:]:
-            return inner
-        case views.Transpose(axes) if axes == (*range(lead), lead + 1, lead):
-            return build.swap_last(matrices), chosen
-        case views.Slice(axis, start, step, count) if axis >= lead:
-            return build.slice_axis(matrices, axis - lead + 1, start, count, step), chosen
-    return None
+    def multiply(self, matmul: Node, matrices: Node) -> Node:
+        """Builds the matmul's result from one GEMM for each tile."""
+        x = matmul.inputs[0]
+        tiles = matmul.with_inputs([self._kept_in_tiles(x) or self._gathered(x), take(matrices, self._tile_experts, 0)])
+        rows = reshape(tiles, (self._tile_tokens.type.size, matmul.shape[-1]))
+        return reshape(take(rows, self._places, 0), matmul.shape)
 
+    def _gathered(self, x: Node) -> Node:
+        if (value := ops.value_of(x)) is not None and (row := compact(value)).size == row.shape[-1]:
+            return build.broadcast(build.constant(row.ravel()), (*self._tile_tokens.shape, x.shape[-1]))
+        return take(reshape(x, (self._tokens, x.shape[-1])), self._tile_tokens, 0)
 
-def _whole_matrices(gather: Node, axis: int, shape: Shape) -> tuple[Node, Node] | None:
-    """Returns a gather's data as matrices of this shape and its indices as a vector, if each index picks one matrix."""
-    (data, indices), count = gather.inputs, gather.shape[axis]
-    if not isinstance(indices.op, views.Broadcast) or math.prod(data.shape[:axis]) != 1:
+    def _kept_in_tiles(self, x: Node, depth: int = 0) -> Node | None:
+        """Builds the tiles of a row for each token, if those rows are pointwise results of a matmul on these tiles."""
+        if x not in self._kept and depth < _SEARCHED_DEPTH and x.rank and x.type.size == self._tokens * x.shape[-1]:
+            self._kept[x] = self._recomputed(x, depth + 1)
+        return self._kept.get(x)
+
+    def _recomputed(self, x: Node, depth: int) -> Node | None:
+        match x.op:
+            case views.Take(0) if views.under_views(x.inputs[1]) is self._places:
+                return reshape(x.inputs[0], (*self._tile_tokens.shape, x.shape[-1]))
+            case views.Reshape():
+                return self._kept_in_tiles(x.inputs[0], depth)
+            case views.Slice(axis, start, step, count) if axis == x.rank - 1:
+                tiles = self._kept_in_tiles(x.inputs[0], depth)
+                return tiles and build.slice_axis(tiles, 2, start, count, step)
+            case ops.Pointwise() | ops.Cast():
+                operands = {operand: self._kept_in_tiles(operand, depth) for operand in x.inputs}
+                if any(operands.values()):
+                    return x.with_inputs(operands[operand] or self._gathered(operand) for operand in x.inputs)
         return None
-    (line,) = indices.inputs
-    if not line.shape[axis] == line.type.size == count or math.prod(data.shape[axis + 1 :]) != math.prod(shape):
-        return None
-    return reshape(data, (data.shape[axis], *shape)), reshape(line, (count,))
 
 
 def _tiles(chosen: Node, experts: int, height: int) -> tuple[Node, Node, Node]:

@@ -25,16 +25,19 @@ _SEARCHED_NODES = 24  # how many nodes after a result are searched for a place w
 
 
 def find_siblings(
-    graph: Graph, match: Callable[[Node], Match | None], key: Callable[[Match], Hashable] = lambda _: None
+    graph: Graph,
+    match: Callable[[Node], Match | None],
+    key: Callable[[Match], Hashable] = lambda _: None,
+    batched: bool = False,
 ) -> list[list[Match]]:
     """Returns the groups of two or more sibling matmuls, in graph order.
 
-    `match` describes a 2D matmul for the pass, or returns None to leave it out. Siblings must have equal ops, and
-    their matches must have equal keys.
+    `match` describes a 2D or a batched matmul for the pass, or returns None to leave it out. Siblings must have equal
+    ops, and their matches must have equal keys.
     """
     groups: dict[Hashable, list[Match]] = {}
     for node in graph.nodes:
-        if isinstance(node.op, ops.Dot) and node.rank == 2 and (found := match(node)) is not None:
+        if isinstance(node.op, ops.Dot) and (node.rank > 2) is batched and (found := match(node)) is not None:
             groups.setdefault((node.inputs[0], node.op, key(found)), []).append(found)
     return [group for group in groups.values() if len(group) > 1]
 
