@@ -40,6 +40,7 @@ GPU_ATTENTION = {
     "tma": "TMA loads keys and values (1), and also stores results (2).",
     "split": "Split-KV: the most blocks that share the keys.",
     "teams": GPU_MATMUL["teams"],
+    "head": "Head elements per step (0 is all).",
     **GPU_SHARED,
     **GPU_AMD,
 }

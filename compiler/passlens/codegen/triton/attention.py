@@ -10,7 +10,7 @@ import math
 from msgspec import Struct
 
 from passlens.codegen.emitter import Code
-from passlens.codegen.triton import float32_parts, tma
+from passlens.codegen.triton import float32_parts, head_slices, tma
 from passlens.codegen.triton.biases import add_bias_after_dot, load_biases
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.language import TritonEmitter, type_name
@@ -87,17 +87,21 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
     """Loads the block's queries, and initialises the online softmax."""
     depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
     out.tile(core.query, config.queries, 0, block)
-    out.tile(core.depth, depth, 1, ZERO, "depth_q")
-    write_operand(out, "q", core.q, core, (core.query, core.depth), core.depth)
-    float32_parts.cut(out, "q", bf16_parts(core.operands, out.arch))
-    out.tile(core.depth, depth, 0, ZERO, "depth_k")
-    out.tile(core.width, width, 1, ZERO)
+    if not config.head:
+        out.tile(core.depth, depth, 1, ZERO, "depth_q")
+        write_operand(out, "q", core.q, core, (core.query, core.depth), core.depth)
+        float32_parts.cut(out, "q", bf16_parts(core.operands, out.arch))
+        out.tile(core.depth, depth, 0, ZERO, "depth_k")
+        out.tile(core.width, width, 1, ZERO)
     out.line(
         # `top` is a vector. As a column, each thread would hold many copies of it, which ptxas does not always merge.
         f'top = tl.full(({config.queries},), float("-inf"), tl.float32)',
         f"total = tl.zeros(({config.queries}, 1), tl.float32)",
-        f"result = tl.zeros(({config.queries}, {width}), tl.float32)",
     )
+    if config.head:
+        head_slices.start(out, core, config)
+    else:
+        out.line(f"result = tl.zeros(({config.queries}, {width}), tl.float32)")
 
 
 def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
@@ -105,17 +109,19 @@ def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig)
     if core.key.extent > config.keys and (needed := needed_tiles(out, core.key, config.keys)):
         with out.block([f"for step in range({needed}):"], "step"):
             step = Var("step", ceil_div(core.key.extent, config.keys))
-            _attend(out, core, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma)))
+            _attend(out, core, config, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma)))
         return
     # Whole tiles need no mask. The keys that are left over get a tile no larger than they need, and go first, so that
     # they are loaded together with the queries.
     whole, rest = divmod(core.key.extent, config.keys)
     if rest:
-        size = head_tile(rest)
-        _attend(out, core, _Keys("last_", size, Index.of(whole * config.keys // size), core.score))
+        size = min(head_tile(max(rest, config.least_side)), config.keys)
+        _attend(out, core, config, _Keys("last_", size, Index.of(whole * config.keys // size), core.score))
     if whole:
         with each_step(out, whole) as step:
-            _attend(out, core, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma) and whole > 1))
+            _attend(
+                out, core, config, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma) and whole > 1)
+            )
 
 
 def _attend_to_part(out: TritonEmitter, core: Attention, config: AttentionConfig, part: Index, parts: int) -> None:
@@ -126,10 +132,10 @@ def _attend_to_part(out: TritonEmitter, core: Attention, config: AttentionConfig
     if needed := needed_tiles(out, core.key, config.keys):
         out.line(f"share = tl.cdiv({needed}, {parts})", f"first = ({out.index(part)}) * share")
         with out.block([f"for step in range(first, tl.minimum(first + share, {needed})):"], "step"):
-            _attend(out, core, _Keys("", config.keys, Index.of(Var("step", tiles)), core.score, by_tma))
+            _attend(out, core, config, _Keys("", config.keys, Index.of(Var("step", tiles)), core.score, by_tma))
         return
     with each_step(out, steps) as step:
-        _attend(out, core, _Keys("", config.keys, part * steps + Index.of(step), core.score, by_tma))
+        _attend(out, core, config, _Keys("", config.keys, part * steps + Index.of(step), core.score, by_tma))
 
 
 def _attend_in_two_passes(
@@ -201,9 +207,9 @@ def _attend_to_window(out: TritonEmitter, core: Attention, config: AttentionConf
         with out.block([f"for {'step' if span.gap else 'tile'} in range({span.first}, {end}):"], "tile"):
             if span.gap:
                 out.line(f"tile = tl.where(step < {span.gap[0]}, step, step + {span.gap[1]} - {span.gap[0]})")
-            _attend(out, core, _Keys(prefix, size, Index.of(Var("tile", count)), score, bool(config.tma)))
+            _attend(out, core, config, _Keys(prefix, size, Index.of(Var("tile", count)), score, bool(config.tma)))
 
-    ceiling = window.bound and _masked_ceiling(out, window.bound)
+    ceiling = window.bound and _masked_ceiling(out, core, config, window.bound)
     out.line(f"end = {tile_of(last_query + (window.high + size), tiles)}")
     open_end = tile_of(first_query + (window.high + 1), whole)
     if last_query.high + window.low <= 0:  # causal: the window reaches back to the first key
@@ -230,10 +236,13 @@ def _attend_to_window(out: TritonEmitter, core: Attention, config: AttentionConf
             attend("hidden_", tiles, core.score, masked_tiles)
 
 
-def _masked_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
+def _masked_ceiling(out: TritonEmitter, core: Attention, config: AttentionConfig, bound: ScoreBound) -> Code:
     """Computes, for each query, a number that no score outside the window exceeds."""
     if bound.query_size is not None:
-        out.line("query_size = tl.sum(tl.abs(q.to(tl.float32)), 1, keep_dims=True)")
+        if config.head:
+            head_slices.write_query_size(out, core, config)
+        else:
+            out.line("query_size = tl.sum(tl.abs(q.to(tl.float32)), 1, keep_dims=True)")
         out.give(bound.query_size, "query_size", "query")
     return out.value(bound.ceiling)
 
@@ -254,8 +263,30 @@ def _scale_row_max(out: TritonEmitter, core: Attention, score: int) -> None:
         out.line(f"top = top * {scale}")
 
 
-def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
+def _attend(out: TritonEmitter, core: Attention, config: AttentionConfig, keys: _Keys) -> None:
     """Writes one step of the online softmax: adds a tile of keys to the sums, rescaled where a row's maximum grows."""
+    if config.head:
+        _attend_in_slices(out, core, config, keys)
+    else:
+        _attend_with_whole_heads(out, core, keys)
+    out.line("top = new_top")
+
+
+def _attend_in_slices(out: TritonEmitter, core: Attention, config: AttentionConfig, keys: _Keys) -> None:
+    name, k, v, weights = (keys.prefix + each for each in ("key", "k", "v", "weights"))
+    out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
+    along_rows = out.tile_ranges[core.key]
+    out.tile(core.key, keys.size, 1, keys.number, name)
+    head_slices.write_logits(out, core, config, logits := out.fresh("logits"), k)
+    load_biases(out, core, keys.score, along_rows, by_tma=False)
+    out.give(core.logit, logits, "query", name)
+    add_bias_after_dot(out, core, keys.score)
+    out.line(f"{weights}_rounded = {softmax_step(out, core, keys.score, logits, name, keys.prefix)}")
+    out.resume(core.key, along_rows)
+    head_slices.add_values(out, core, config, f"{weights}_rounded", v)
+
+
+def _attend_with_whole_heads(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     name, k, v = (keys.prefix + each for each in ("key", "k", "v"))
     precision, cuts = out.input_precision(core.operands), bf16_parts(core.operands, out.arch)
     out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
@@ -287,7 +318,6 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
         float32_parts.dot(out, "result", weights, v, "result * rescale", cuts)
     else:
         out.line(f"result = tl.dot({rounded_weights}, {v}, result * rescale{precision})")
-    out.line("top = new_top")
 
 
 def softmax_step(out: TritonEmitter, core: Attention, score: int, logits: str, name: str, prefix: str) -> str:
@@ -326,25 +356,27 @@ def softmax_step(out: TritonEmitter, core: Attention, score: int, logits: str, n
     return rounded_weights
 
 
-def normalise(out: TritonEmitter, core: Attention) -> None:
-    scaled = "result * (1.0 / total)"
-    out.line(f"result = tl.where(total > 0.0, {scaled}, 0.0)" if core.zero_masked_rows else f"result = {scaled}")
+def normalise(out: TritonEmitter, core: Attention, result: str = "result") -> None:
+    scaled = f"{result} * (1.0 / total)"
+    out.line(f"{result} = tl.where(total > 0.0, {scaled}, 0.0)" if core.zero_masked_rows else f"{result} = {scaled}")
 
 
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
     """Normalises the result, unless a split-KV tail will, and writes the epilogue and the stores."""
+    stores = [store for store in out.kernel.stores if not core.copies(store)]
     if core.split_kv:
         _scale_row_max(out, core, core.score)
         out.line("top_column = top[:, None]")
         out.give(core.split_kv.row_max, "top_column", "query")
         out.give(core.split_kv.total, "total", "query")
-    elif core.zero_masked_rows or not core.softmax_qdq:
-        normalise(out, core)
-    out.give(core.result, "result", "query", "width")
-    for store in out.kernel.stores:
-        if core.copies(store):
-            continue
-        if config.tma == Tma.ALL and not core.split_kv:
-            tma.store(out, store, core.batch, (core.query, core.width))
-        else:
-            out.store_all([store])
+        out.store_all(store for store in stores if store.value != core.result)
+        stores = [store for store in stores if store.value == core.result]
+    for result in head_slices.each_result(out, core, config) if config.head else ["result"]:
+        if not core.split_kv and (core.zero_masked_rows or not core.softmax_qdq):
+            normalise(out, core, result)
+        out.give(core.result, result, "query", out.tile_ranges[core.width].name)
+        for store in stores:
+            if config.tma == Tma.ALL and not core.split_kv:
+                tma.store(out, store, core.batch, (core.query, core.width))
+            else:
+                out.store_all([store])

@@ -41,6 +41,8 @@ class AttentionConfig(MatrixConfig, frozen=True):
 
     `teams` selects warp specialisation. One producer warp of a persistent block only loads, and that many consumer warp
     groups of `warps` warps share the queries.
+
+    With `head`, both matmuls take that many elements of a head at a time, which saves registers.
     """
 
     meanings = GPU_ATTENTION
@@ -52,16 +54,31 @@ class AttentionConfig(MatrixConfig, frozen=True):
     tma: int = Tma.NONE
     split: int = 1
     teams: int = 0
+    head: int = 0
 
     @property
     def all_warps(self) -> int:
         """The warps that share a block's queries."""
         return self.warps * max(self.teams, 1)
 
+    @property
+    def least_side(self) -> int:
+        """The fewest keys or values in a tile that give every warp work, if slices let warps share their queries."""
+        return self.warps * MIN_TILE**2 // self.queries if self.head else 0
+
+    def head_slices(self, core: Attention) -> tuple[int, int]:
+        """Returns the sizes of a slice of the depth and of the width."""
+        depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
+        if not self.head:
+            return depth, width
+        return min(self.head, depth), min(max(self.head, self.least_side), width)
+
     def why_malformed(self) -> str | None:
         if self.teams and (self != _specialised(self.keys, self.stages) or self.keys > 256 or self.stages < 2):
             return "teams must be 2, with queries=128, warps=4, tma=1, at most 256 keys, 2 stages or more, and no more"
-        tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys")
+        if self.head and self.tma:
+            return "head cannot be combined with tma"
+        tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys", *(["head"] if self.head else []))
         counts = self._not_a_power_of_two(1, "warps", "split")
         return super().why_malformed() or tiles or counts or why_tma_malformed(self.tma) or self.why_pdl_malformed()
 
@@ -164,6 +181,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason + "to skip but those under a plain causal mask")
         if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
+        if config.head and (self.core.softmax_qdq or self.core.operands.are_8_bit):
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised attention takes its heads whole")
         return why_tma_invalid(config.tma, self.arch) or why_not_for_nvidia(config, self.arch)
 
     @property
