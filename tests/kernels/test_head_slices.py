@@ -59,9 +59,9 @@ def test_the_bound_on_skipped_scores_sums_every_slice_of_a_query(monkeypatch):
 
     def build(m):
         q, k = np.zeros((1, 70, 40), np.float32), np.zeros((1, 40, 70), np.float32)
-        q[:, :, -1], k[:, -1, 64:] = 200, 100
+        q[:, :, -1], k[:, -1, 64:] = 2000, 100
         logits = m.MatMul(m.input(value=q), m.input(value=k))
-        mask = np.where(window_mask(70, 70, -70, 0), 0, -10_000).astype(np.float32)
+        mask = np.where(window_mask(70, 70, -70, 0), 0, -65504).astype(np.float32)
         return m.MatMul(m.Softmax(m.Add(logits, mask)), m.input(1, 70, 72))
 
     case, pins = Case(build), {"attention": SLICES}
