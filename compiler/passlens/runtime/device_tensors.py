@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import weakref
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from passlens.errors import DeviceError, InputError
+from passlens.errors import InputError
 from passlens.ir.types import Array, TensorType
 from passlens.runtime import dlpack
 from passlens.runtime.device import Device, Replay, Resources, aligned
 from passlens.runtime.input_checks import Tensor
 from passlens.runtime.linked_program import Port
 from passlens.runtime.loader import LoadedProgram
+from passlens.runtime.result_pool import Block, ResultPool
 
 _POINTER_ALIGNMENT = 16  # in bytes; GPU kernels are compiled to assume it
 _ANY_STREAM = -1  # DLPack's stream number for a consumer that synchronises by itself
@@ -67,52 +66,6 @@ class DeviceTensor:
         return f"DeviceTensor({self._type.dtype.value}{list(self.shape)})"
 
 
-class BlockOwner(Protocol):
-    device: Device
-
-    def put_back(self, address: int) -> None:
-        """Takes back a block whose last result has been dropped."""
-
-
-class Block:
-    """The device memory of one inference's results. It returns to its pool when the last result is dropped."""
-
-    def __init__(self, pool: BlockOwner, address: int, is_reused: bool) -> None:
-        self.device, self.address, self.is_reused = pool.device, address, is_reused
-        weakref.finalize(self, pool.put_back, address).atexit = False
-
-
-class _Pool:
-    """A pool of result blocks. Allocating is slow, and each new address needs a newly recorded replay.
-
-    A caller may drop a result while work that reads it is still queued, and DLPack does not say on which streams. So a
-    block is neither written again nor freed until all streams have been waited for.
-    """
-
-    def __init__(self, device: Device, size: int) -> None:
-        self.device, self._size = device, size
-        self._spare: list[int] = []
-        self._closed = False
-
-    def take(self) -> Block:
-        if self._spare:
-            return Block(self, self._spare.pop(), is_reused=True)
-        return Block(self, self.device.allocate(self._size), is_reused=False)
-
-    def put_back(self, address: int) -> None:
-        if not self._closed and len(self._spare) < _MAX_SPARE_BLOCKS:
-            self._spare.append(address)
-            return
-        with contextlib.suppress(DeviceError):  # a finalizer cannot report an error
-            self.device.wait_for_all_streams()
-            self.device.free(address)
-
-    def close(self) -> None:
-        self._closed = True
-        while self._spare:
-            self.put_back(self._spare.pop())
-
-
 def check_device(name: str, tensor: dlpack.Borrowed, device: Device) -> None:
     """Raises InputError unless an input is on this device."""
     if tensor.device != (device.dlpack_type, device.ordinal):
@@ -133,11 +86,11 @@ class DeviceRunner:
     def __init__(self, loaded: LoadedProgram) -> None:
         self._loaded, self._device, self._linked = loaded, loaded.device, loaded.linked
         self._offsets: dict[Port, int] = {}  # each result's offset in its block
-        size = 0
+        self._block_bytes = 0
         for port in dict.fromkeys(self._linked.outputs.values()):
-            self._offsets[port] = size
-            size += aligned(port.type.bytes)
-        self._pool = _Pool(self._device, size)
+            self._offsets[port] = self._block_bytes
+            self._block_bytes += aligned(port.type.bytes)
+        self._pool = ResultPool(self._device, _MAX_SPARE_BLOCKS)
         self._replays: dict[tuple[tuple[Port, int], ...], Replay] = {}
         self._resources = Resources(self._device)
         self._running: Mapping[str, Tensor] | None = None  # the inputs of an inference that may not have ended
@@ -149,7 +102,7 @@ class DeviceRunner:
         # A padded program may read all of an input's buffer, so a shorter tensor is copied into that.
         sizes = {linked.inputs[name]: math.prod(tensor.shape) for name, tensor in tensors.items()}
         whole = {port: address for port, address in given.items() if sizes[port] == port.type.size}
-        block = self._pool.take()
+        block = self._pool.take_latest(self._block_bytes)
         results = {port: block.address + offset for port, offset in self._offsets.items()}
         in_place = {port: address for port, address in whole.items() if address % _POINTER_ALIGNMENT == 0}
         # No kernel writes a result that is an input as well.
@@ -158,7 +111,7 @@ class DeviceRunner:
             replay, in_place = loaded.replay, {}
 
         # The last inference, and the work that computes the inputs, are queued on the default stream.
-        if block.is_reused:
+        if block.may_be_read:
             device.wait_for_all_streams()
         else:
             device.wait_for_default_stream()

@@ -41,7 +41,7 @@ class Call:
         """Runs the call on a sequence's cache. The results stay on the GPU if `on_device` is set."""
         engine, placement, axes = self._engine, self._placement, self._decoder.output_axes
         if on_device and placement.order is None:
-            results = engine.results.take(self._types(), tensors)
+            results = engine.take_results(self._types(), tensors)
             for first, piece in self._started(memory, tensors):
                 for name, (tensor, address) in results.items():
                     engine.copy_result(piece, name, address, _place(tensor.shape, axes[name], first))

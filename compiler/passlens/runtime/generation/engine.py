@@ -13,18 +13,20 @@ from msgspec import Struct
 from passlens.errors import Error
 from passlens.ir.types import Array, TensorType
 from passlens.runtime.compiled_program import CompiledProgram
-from passlens.runtime.device import POISON, Replay, Resources
-from passlens.runtime.device_tensors import check_device
+from passlens.runtime.device import POISON, Replay, Resources, aligned
+from passlens.runtime.device_tensors import DeviceTensor, check_device
 from passlens.runtime.generation.decoder import StoredCache
 from passlens.runtime.generation.pieces import Padded, Piece, pieces_of
 from passlens.runtime.generation.pinned import PinnedArrays
-from passlens.runtime.generation.results import ResultPool
 from passlens.runtime.input_checks import Tensor
 from passlens.runtime.loader import LoadedProgram
+from passlens.runtime.result_pool import ResultPool
 
 _REMEMBERED_CALLS = 4096
 _JOINED_BYTES = 64 << 10  # inputs within this many bytes of the arena's start are uploaded in one copy
 _IDLE_CACHES = 2  # more than these are freed when their sequences close
+_CALLS_AHEAD = 16  # the host waits for the GPU once in so many calls; a wait in each would leave the GPU idle
+_LARGEST_REUSED = 16 << 20  # bytes; a step's results are smaller, and a prompt's rarely have the same size again
 
 
 class CacheMemory(Struct, eq=False):
@@ -67,10 +69,13 @@ class Engine:
         self._first = CacheMemory(loaded.loader.cache(self._bytes), Resources(self.device), replays)
         self.idle = [self._first] if loaded.loader.lends_cache(self._bytes) else []
         self._others = list[CacheMemory]()
-        self.results, self._pinned = ResultPool(self.device), PinnedArrays(self.device)
+        self._results = ResultPool(self.device, 2 * _CALLS_AHEAD, _LARGEST_REUSED)
+        self._borrowed: list[object] = []  # the inputs of each call that may still be queued
+        self._pinned = PinnedArrays(self.device)
         self.pieces = functools.lru_cache(_REMEMBERED_CALLS)(functools.partial(pieces_of, padded))
         self.last: list[_Inference] = []  # those of the last call
-        loaded.loader.resources.on_release(functools.partial(_release, self.results, self._pinned, self._others))
+        release = functools.partial(_release, self._results, self._borrowed, self._pinned, self._others)
+        loaded.loader.resources.on_release(release)
 
     def take_cache(self, zeroed: bool) -> CacheMemory:
         """Returns the memory for a new sequence's cache."""
@@ -106,7 +111,9 @@ class Engine:
         loaded = self._loaded[piece.program]
         if (replay := memory.replays.get(loaded)) is None:
             replay = memory.replays[loaded] = memory.resources.record(loaded.calls_with({}, memory.address))
-        self.results.wait_if_far_ahead()
+        if len(self._borrowed) >= _CALLS_AHEAD:  # the GPU idles least if a launch follows the wait at once
+            self._results.wait()
+            del self._borrowed[:-1]  # the latest call may not have been queued yet
         self._send(loaded, tensors := {**tensors, **piece.lengths})
         replay.start()
         self.last.append(_Inference(piece.program, replay, memory.address, tensors))
@@ -120,6 +127,16 @@ class Engine:
             results[name] = self._download(loaded.address_of(loaded.linked.outputs[name]), array)
         return results
 
+    def take_results(self, types: Mapping[str, TensorType], inputs: object) -> dict[str, tuple[DeviceTensor, int]]:
+        """Returns a tensor of each type with its address, and keeps the call's inputs alive until it has run."""
+        self._borrowed.append(inputs)
+        block = self._results.take(sum(aligned(tensor.bytes) for tensor in types.values()))
+        offset, tensors = 0, {}
+        for name, tensor in types.items():
+            tensors[name] = DeviceTensor(block, offset, tensor), block.address + offset
+            offset += aligned(tensor.bytes)
+        return tensors
+
     def copy_result(self, piece: Piece, name: str, address: int, place: Place) -> None:
         """Queues the copy of a result of the piece that was started last, into a tensor at this address."""
         loaded, result = self._loaded[piece.program], piece.outputs[name]
@@ -131,7 +148,7 @@ class Engine:
 
     def to_device(self, arrays: Mapping[str, Array], types: Mapping[str, TensorType]) -> dict[str, Any]:
         """Returns results that were put together on the host as tensors on the GPU."""
-        results = self.results.take(types, None)
+        results = self.take_results(types, None)
         for name, (_, address) in results.items():
             if arrays[name].size:
                 self.device.upload(address, np.ascontiguousarray(arrays[name]))
@@ -205,8 +222,9 @@ class Engine:
                 self.device.queue_copy(address, tensor.address, TensorType(dtype, tensor.shape).bytes)
 
 
-def _release(results: ResultPool, pinned: PinnedArrays, caches: list[CacheMemory]) -> None:
+def _release(results: ResultPool, borrowed: list[object], pinned: PinnedArrays, caches: list[CacheMemory]) -> None:
     pinned.unpin()
     results.close()
+    borrowed.clear()  # only now has the queued work read them
     while caches:
         caches.pop().resources.release()
