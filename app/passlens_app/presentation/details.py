@@ -236,8 +236,7 @@ def layer_details(layers: Layers, layer: Layer, remarks: Remarks, problem_id: st
 
 
 def _first_of(lines: Sequence[str]) -> str:
-    more = [f"and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
-    return "\n".join([*lines[:_MOST_LISTED], *more])
+    return units.first_few(lines, _MOST_LISTED, separator="\n", before_rest="\n")
 
 
 def _usual_candidate(problem: Problem) -> Candidate | None:

@@ -193,9 +193,7 @@ class Layers:
 
     def layers_in_brief(self, problem_id: str) -> str:
         """Returns the names of a problem's first few layers, in one line."""
-        names = self.names_of_problem(problem_id)
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        return ", ".join(names[:_MOST_NAMED]) + more
+        return units.first_few(self.names_of_problem(problem_id), _MOST_NAMED)
 
     def names_fused_into(self, problem_id: str) -> list[str]:
         """Returns the names of the other layers that are fused into a problem's kernel."""

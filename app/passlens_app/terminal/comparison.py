@@ -17,7 +17,7 @@ from passlens.profile.text.differences import differences
 from passlens.profile.text.verdict import verdict
 from passlens_app.presentation import layer_errors
 from passlens_app.terminal.advice import print_tried
-from passlens_app.terminal.text import add_row, bar, plain, table, table_of
+from passlens_app.terminal.text import add_left_out, add_row, bar, plain, table, table_of
 
 _ROWS = 6
 
@@ -51,8 +51,7 @@ def _print_comparison(out: Console, comparison: Comparison, everything: bool) ->
     if errors := error_changes(comparison.base, comparison.new):
         shown = errors if everything else errors[:_ROWS]
         result = table_of(layer_errors.CHANGES_TITLE, layer_errors.ERROR_CHANGES, shown)
-        if len(shown) < len(errors):
-            add_row(result, f"{len(errors) - len(shown)} more (--all)")
+        add_left_out(result, len(errors) - len(shown))
         out.print(result, *map(plain, layer_errors.comparison_notes(comparison.base, comparison.new)), sep="\n")
 
 
@@ -77,6 +76,5 @@ def _changes(title: str, found: Sequence[changes.Change], everything: bool) -> T
         before, after = ("" if value is None else units.seconds(value) for value in (change.before, change.after))
         delta = diff_tables.signed(change.delta) if change.delta else ""
         add_row(result, "  " * depth + change.name, before, after, delta, change_note(change))
-    if len(rows) < len(found):
-        add_row(result, f"{len(found) - len(rows)} more (--all)")
+    add_left_out(result, len(found) - len(rows))
     return result

@@ -9,7 +9,7 @@ from passlens.profile.analysis import passes
 from passlens.profile.record import Run
 from passlens.profile.text import frame_notes, units
 from passlens_app.presentation.frames import FRAMES
-from passlens_app.terminal.text import add_row, bar, table
+from passlens_app.terminal.text import add_left_out, add_row, bar, table
 
 _ROWS = 12
 
@@ -21,8 +21,7 @@ def frames_table(run: Run, everything: bool) -> Table:
     longest = sorted(run.frames, key=lambda frame: -frame.seconds)[: None if everything else _ROWS]
     for frame in sorted(longest, key=lambda frame: frame.start):
         add_row(result, *(column.text(frame) for column in FRAMES))
-    if rest := len(run.frames) - len(longest):
-        add_row(result, "", f"{rest:,} more (--all)")
+    add_left_out(result, len(run.frames) - len(longest), column=1)
     return result
 
 

@@ -30,7 +30,7 @@ from passlens_app.presentation.variants import VARIANTS
 from passlens_app.terminal.bounds import print_bounds
 from passlens_app.terminal.frames import frames_table, phases_table
 from passlens_app.terminal.segments import segments_table
-from passlens_app.terminal.text import add_row, bar, plain, table, table_of
+from passlens_app.terminal.text import add_left_out, add_row, bar, plain, table, table_of
 
 _KERNEL_ROWS = 12
 _PARTS_NAMED, _SHARE_NAMED = 2, 0.1
@@ -217,8 +217,8 @@ def _kernels(run: Run, everything: bool) -> Table:
             units.microseconds(gain) if gain else "",
             problem.winner and problem.winner.config,
         )
-    if not everything and len(summaries) > _KERNEL_ROWS:
-        add_row(result, f"{len(summaries) - _KERNEL_ROWS} more (--all)")
+    if not everything:
+        add_left_out(result, len(summaries) - _KERNEL_ROWS)
     return result
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rich.table import Table
 
 from passlens.profile.record import Segment
+from passlens.profile.text import units
 from passlens_app.presentation.segments import SEGMENTS, host_nodes, segment_rows
 from passlens_app.terminal.text import add_row, plain, table
 
@@ -21,9 +22,9 @@ def segments_table(segments: Sequence[Segment]) -> Table:
     for item in items:
         add_row(result, *(column.text(item) for column in columns))
     if names := [node.name for node in host_nodes(segments)]:
-        more = f" and {len(names) - _NAMES_SHOWN:,} more (--json has all)" if len(names) > _NAMES_SHOWN else ""
+        hint = " (--json has all)" if len(names) > _NAMES_SHOWN else ""
         result.caption, result.caption_justify = (
-            plain(f"On the host: {', '.join(names[:_NAMES_SHOWN])}{more}\n"),
+            plain(f"On the host: {units.first_few(names, _NAMES_SHOWN)}{hint}\n"),
             "left",
         )
     return result

@@ -46,6 +46,12 @@ def add_row(to: Table, *cells: object) -> None:
     to.add_row(*(cell if isinstance(cell, Text) else plain("" if cell is None else cell) for cell in cells))
 
 
+def add_left_out(to: Table, count: int, column: int = 0) -> None:
+    """Adds a row that says how many rows only `--all` shows, if there are any."""
+    if count > 0:
+        add_row(to, *[""] * column, f"{count:,} more (--all)")
+
+
 def table_of(title: str, columns: Sequence[Column], items: Sequence[object]) -> Table:
     """Returns a table with a row for each item."""
     result = table(title, *(f">{each.title}" if each.show else each.title for each in columns))

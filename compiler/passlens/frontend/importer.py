@@ -30,6 +30,7 @@ from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.symbolic import SizeError, largest
 from passlens.ir.types import Shape, TensorType
 from passlens.profile.record import ModelInfo
+from passlens.profile.text.units import first_few
 
 _NAMES_SHOWN = 3
 
@@ -41,8 +42,9 @@ def refuse_unsupported(info: ModelInfo, with_fallback: bool = False) -> None:
     """
     if not info.unsupported:
         return
+    reasons = {name: f": {reason}" for name, reason in UNSUPPORTED_REASONS.items()}
     entries = [
-        f"{name} (at {_some(nodes)}{f': {UNSUPPORTED_REASONS[name]}' if name in UNSUPPORTED_REASONS else ''})"
+        f"{name} (at {first_few(nodes, _NAMES_SHOWN)}{reasons.get(name, '')})"
         for name, nodes in info.unsupported.items()
     ]
     what = "operators that neither Passlens nor ONNX Runtime has" if with_fallback else "unsupported operators"
@@ -50,11 +52,6 @@ def refuse_unsupported(info: ModelInfo, with_fallback: bool = False) -> None:
         f"{info.name} uses {what}: {'; '.join(entries)}. "
         "Export the model without them, or profile the part before them with --until."
     )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def import_graph(model: ModelFile, shapes: Mapping[str, Shape]) -> Graph:

@@ -31,9 +31,11 @@ class Result:
         used = f", calibrated on {units.counted(self.calibration_samples, 'sample')}"
         lines = [f"Quantised {share} to {self.form}{used if self.calibration_samples else ''}.", self._error()]
         if self.kept_in_float:
-            lines.append(f"Left in float, the most sensitive first: {_listed(self.kept_in_float)}.")
+            kept = units.first_few(self.kept_in_float, _MOST_NAMED)
+            lines.append(f"Left in float, the most sensitive first: {kept}.")
         if self.uncovered:
-            lines.append(f"Left in float, since no {self.form} kernel takes them: {_listed(self.uncovered)}.")
+            uncovered = units.first_few(self.uncovered, _MOST_NAMED)
+            lines.append(f"Left in float, since no {self.form} kernel takes them: {uncovered}.")
         return [*lines, f"Saved {self.output} ({units.size(self.bytes)}, from {units.size(self.float_bytes)})."]
 
     def _error(self) -> str:
@@ -41,8 +43,3 @@ class Result:
             return "The error was not measured, since the inputs have no fixed size. Give some as calibration data."
         where = units.counted(self.held_out_samples, "held-out sample") if self.held_out_samples else "generated inputs"
         return f"The relative L2 error against the float model is {self.error:.3g}, on {where}."
-
-
-def _listed(names: list[str]) -> str:
-    more = f", and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

@@ -77,10 +77,9 @@ def kept_layers(run: Run) -> str | None:
     if not kept.nodes:
         return "none was needed" if search and search.passed else "none, since no choice passes verification"
     names = [tree.short_name(layer) for layer in layers_of_nodes(tree, kept.nodes)] if run.graph else kept.nodes
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     found = f", found in {units.counted(search.trials, 'trial')}" if search and search.nodes else ""
     sentences = [
-        f"{', '.join(names[:_MOST_NAMED])}{more}{found}.",
+        f"{units.first_few(names, _MOST_NAMED)}{found}.",
         _time_of(tree, kept.nodes),
         _cost(search),
     ]

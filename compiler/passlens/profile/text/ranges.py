@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from passlens.profile.record import RangeInfo
+from passlens.profile.text import units
 
 _MOST_LISTED = 4
 
@@ -16,8 +17,7 @@ def sizes_text(sizes: Mapping[str, object]) -> str:
 
 def first_sizes_text(sizes: Mapping[str, object]) -> str:
     """Lists only the first few sizes. A segment has one for each expert, and there may be dozens."""
-    more = f" and {len(sizes) - _MOST_LISTED} more" if len(sizes) > _MOST_LISTED else ""
-    return sizes_text(dict(list(sizes.items())[:_MOST_LISTED])) + more
+    return units.first_few([sizes_text({name: size}) for name, size in sizes.items()], _MOST_LISTED)
 
 
 def describe_ranges(ranges: RangeInfo, opening: str = "Inputs are padded to") -> str:

@@ -63,10 +63,7 @@ def why(segment: Segment) -> str:
     by_reason: dict[str, list[str]] = {}
     for node, reason in segment.reasons.items():
         by_reason.setdefault(reason, []).append(node)
-    parts = [
-        f"{nodes[0]}{f' and {len(nodes) - 1} more' if len(nodes) > 1 else ''}: {reason}"
-        for reason, nodes in by_reason.items()
-    ]
+    parts = [f"{units.first_few(nodes, 1)}: {reason}" for reason, nodes in by_reason.items()]
     if len(parts) > _REASONS_SHOWN:
         parts[_REASONS_SHOWN:] = [units.counted(len(parts) - _REASONS_SHOWN, "other reason")]
     return "; ".join(parts) or "cheap nodes whose shapes depend on the data"

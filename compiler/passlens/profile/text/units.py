@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 NOT_MEASURED = "not measured"
 
@@ -50,6 +51,12 @@ def percent(fraction: float | None) -> str:
 def counted(count: int, noun: str, plural: str = "") -> str:
     """Returns a count with its noun, in the singular or the plural."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def first_few(names: Sequence[str], most: int, separator: str = ", ", before_rest: str = " ") -> str:
+    """Lists the first `most` names, and counts the others, as in "a, b and 3 more"."""
+    rest = f"{before_rest}and {len(names) - most:,} more" if len(names) > most else ""
+    return separator.join(names[:most]) + rest
 
 
 def count(value: float) -> str:
