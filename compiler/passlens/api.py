@@ -73,13 +73,12 @@ def compile(
             model = _exported(source, torch_python)
         recorder = Recorder(options)
         options = with_kept_nodes(model, options, recorder, example, Checks(tolerance=tolerance))
+        for remark in recorder.run.warnings:  # so far, only those about `keep_float32`
+            warnings.warn(remark, stacklevel=2)
         program = compile_model(model, options, recorder, example=example)
     recorder.emit(RunEnded(RunState.FINISHED))
     if (ranges := recorder.run.ranges) and (warning := range_warning(ranges)):
         warnings.warn(warning, stacklevel=2)
-    for warning in recorder.run.warnings:
-        if warning.startswith("--keep-float32"):
-            warnings.warn(warning, stacklevel=2)
     return program
 
 

@@ -120,6 +120,12 @@ def test_auto_keeps_nothing_of_a_model_that_passes(compiled):
     assert (kept.nodes, kept.search.trials, kept.search.passed) == ([], 1, True)
 
 
+def test_python_is_warned_when_keeping_has_no_effect(compiled):
+    with pytest.warns(UserWarning, match="has no effect without --precision") as caught:
+        compiled(graphs.large_residual(), ["block.1/down"], precision="native")
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_auto_needs_the_device(compiled):
     with pytest.raises(OptionError, match="no gfx942 device"):
         compiled(graphs.chain(), ["auto"], "hip:gfx942")
