@@ -95,7 +95,7 @@ class WorkerRun:
         job = self._job
         if job.remote or job.checks.shared_answers:
             return job
-        return dataclasses.replace(job, checks=dataclasses.replace(job.checks, shared_answers=_shared_answers()))
+        return dataclasses.replace(job, checks=dataclasses.replace(job.checks, shared_answers=shared_answers_file()))
 
     def _command(self, descriptor: str) -> list[str]:
         if self._job.remote is None:
@@ -115,7 +115,7 @@ class WorkerRun:
 
 
 @functools.cache
-def _shared_answers() -> str:
+def shared_answers_file() -> str:
     """Returns the path of the file in which this process's runs share reference outputs.
 
     The file is unlinked, so it disappears with the process.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from passlens.compilers import choice, preparation
@@ -53,6 +53,15 @@ class TorchCompile:
 
     def profile(self, model: str, options: Options, checks: Checks, recorder: Recorder) -> None:
         """Takes the path of the model's ONNX export, or the PyTorch model's own name if it has none."""
+        with self.compiled(model, options, checks, recorder) as measure:
+            if not checks.compile_only:
+                measure()
+
+    @contextlib.contextmanager
+    def compiled(
+        self, model: str, options: Options, checks: Checks, recorder: Recorder
+    ) -> Iterator[Callable[[], None]]:
+        """Compiles the model, and keeps PyTorch's process alive. The function that it yields times and verifies."""
         if (loader := self._loader) is None:
             raise CompilerError(choice.NEEDS_PYTORCH_MODEL)
         recorder.progress("starting PyTorch")
@@ -70,8 +79,7 @@ class TorchCompile:
                 else:
                     subject = Exported(model, options, checks, recorder)
                 program.compile(subject, options)
-                if not checks.compile_only:
-                    program.measure(subject)
+                yield lambda: program.measure(subject)
 
 
 def _configure(about: Mapping[str, Any], options: Options, cache: str, recorder: Recorder) -> Options:
