@@ -1,12 +1,16 @@
 """`--counters`: Nsight Compute's output, its refusals, and a whole run against the stand-ins."""
 
+import dataclasses
 import json
+import os
+import select
+import signal
 from pathlib import Path
 
 import pytest
 
 from passlens.errors import CountersError
-from passlens.measure import counted_run, ncu
+from passlens.measure import counted_run, counters, ncu
 from passlens.measure.checks import Checks
 from passlens.measure.counters import with_counters
 from passlens.measure.profiled_run import profile_model
@@ -58,8 +62,8 @@ def test_real_output_is_read():
 
 
 def test_a_metric_that_was_not_collected_is_absent():
-    _, counters = ncu.read((LOGS / "h100.log").read_text().replace('"56739584"', '"n/a"'))[0]
-    assert counters.dram_bytes is None and counters.l2_bytes == 269_844_544
+    _, first = ncu.read((LOGS / "h100.log").read_text().replace('"56739584"', '"n/a"'))[0]
+    assert first.dram_bytes is None and first.l2_bytes == 269_844_544
 
 
 def test_counters_that_another_program_holds_get_the_remedy():
@@ -110,6 +114,22 @@ def test_a_refused_permission_gets_the_remedy_and_costs_nothing_else(profiled):
     run = profiled(STAND_IN_REFUSAL=REFUSED)
     assert any("NVreg_RestrictProfilingToAdminUsers=0" in warning for warning in run.warnings)
     assert run.latency_us and all(x.time_us is not None and not x.counters for x in run.launches)
+
+
+def test_a_hung_tool_is_stopped_with_its_program(monkeypatch, tmp_path):
+    """The program waits for inputs that never come. The shell around it outlives the tool, and reports its end."""
+    (tmp_path / counted_run.PROGRAM).touch()
+    for pipe in counted_run.INPUTS, "status":
+        os.mkfifo(tmp_path / pipe)
+    skip_flags = 'while [ "$1" != --log-file ]; do shift; done; shift 2'
+    script(tool := tmp_path / "ncu", f'{skip_flags}; ("$@"; echo $? > "{tmp_path}/status") 2> /dev/null & wait')
+    status = os.open(tmp_path / "status", os.O_RDWR)
+    monkeypatch.setattr(counters, "time_limit", lambda *_: 1)
+    with pytest.raises(CountersError, match="did not finish within 1 s"):
+        counters._profiled(str(tool), tmp_path, dataclasses.replace(layered.run(), target="cuda:sm_90"), 0)
+    assert select.select([status], [], [], 60)[0]
+    assert int(os.read(status, 8)) == 128 + signal.SIGALRM
+    os.close(status)
 
 
 def test_a_missing_tool_gets_the_remedy(monkeypatch, tmp_path):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import pickle
+import signal
 import sys
+import time
 from pathlib import Path
 
 from passlens.errors import Error
@@ -24,6 +26,8 @@ def run(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    # SIGALRM ends the process at the deadline, even inside a call to the driver.
+    signal.setitimer(signal.ITIMER_REAL, max(float(sys.argv[2]) - time.monotonic(), 1e-3))
     try:
         run(Path(sys.argv[1]))
     except Error as error:

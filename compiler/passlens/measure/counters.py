@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import pickle
 import subprocess
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -16,12 +17,16 @@ from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Launch, Run, Stage
 from passlens.profile.record.counters import NO_COUNTERS
 from passlens.profile.recorder import Recorder
+from passlens.profile.text import units
 from passlens.runtime.program import Program
 from passlens.runtime.ranged_program import RangedProgram
 from passlens.system import temporary
 from passlens.system.processes import child_environment, python_command
 from passlens.system.programs import ending
 from passlens.system.resource_errors import explaining_resource_errors
+
+# Each of ncu's passes loads the program, runs it, and stops at every launch.
+_LEAST_S, _LAUNCH_S, _GIB_S, _LATENCIES = 300, 1, 120, 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,18 +72,34 @@ def _only_warning(recorder: Recorder) -> Iterator[None]:
         recorder.warn(f"{NO_COUNTERS} {error}")
 
 
+def time_limit(run: Run, skipped: int, program_bytes: int) -> float:
+    """Returns the seconds after which ncu is taken to hang. They grow with the program's size and work."""
+    launches, latency_s = skipped + len(run.launches), (run.latency_us or 0) / 1e6
+    return _LEAST_S + _LAUNCH_S * launches + _GIB_S * program_bytes / 2**30 + _LATENCIES * latency_s
+
+
 def _profiled(tool: str, folder: Path, run: Run, skipped: int) -> str:
     """Runs the program in `folder` under ncu, and returns what ncu printed."""
     log, capability = folder / "ncu.log", int(run.target.rpartition("_")[2])
     flags = ncu.flags(capability, skipped + (counted_run.INFERENCES - 1) * len(run.launches), log)
-    done = subprocess.run(
-        [tool, *flags, *python_command(counted_run.__name__, str(folder))],
-        env=child_environment({"LC_ALL": "C"}),  # ncu formats numbers by the locale
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    limit = time_limit(run, skipped, (folder / counted_run.PROGRAM).stat().st_size)
+    # Killing ncu would leave the program on the GPU, so that ends itself a second later.
+    command = python_command(counted_run.__name__, str(folder), str(time.monotonic() + limit + 1))
+    try:
+        done = subprocess.run(
+            [tool, *flags, *command],
+            env=child_environment({"LC_ALL": "C"}),  # ncu formats numbers by the locale
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=limit,
+        )
+    except subprocess.TimeoutExpired:
+        raise CountersError(
+            f"Nsight Compute did not finish within {units.rough_seconds(limit)}, and was stopped. "
+            "Stop other programs that profile or fill the GPU, and try again."
+        ) from None
     printed = done.stdout + (log.read_text(errors="replace") if log.exists() else "")
     if (failure := ncu.failure(f"{done.stderr}\n{printed}")) or done.returncode:
         said = [line for line in done.stderr.splitlines() if line and not line.startswith("==")][-1:]
