@@ -2,8 +2,9 @@
 
 from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
 from passlens.kernels.spaces.gpu.gemv import GemvSpace
-from passlens.kernels.spaces.gpu.matmul import SLICE_WIDTH, MatmulSpace
+from passlens.kernels.spaces.gpu.matmul import MatmulSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
+from passlens.kernels.spaces.gpu.matmul_estimate import SLICE_WIDTH
 from passlens.kernels.spaces.gpu.pointwise import PointwiseConfig, PointwiseSpace
 from passlens.kernels.spaces.gpu.reduce import ReduceConfig, ReduceSpace
 from passlens.kernels.spaces.gpu.sliced_k import SlicedKSpace

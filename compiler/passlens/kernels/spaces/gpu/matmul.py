@@ -1,23 +1,21 @@
-"""Ranks and prunes the configs of a GEMM on the tensor cores (AMD: matrix cores)."""
+"""Lists and prunes the configs of a GEMM on the tensor cores (AMD: matrix cores)."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from passlens.architecture import shared_memory_excess
-from passlens.ir.ops import GEMV_ROWS, SKINNY_GEMM_ROWS, Fn, Operands
+from passlens.ir.ops import GEMV_ROWS, SKINNY_GEMM_ROWS, Operands
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
-from passlens.kernels.dataflow import arguments_of, values_under, weights_of
-from passlens.kernels.description import Apply, Load, Matmul
+from passlens.kernels.dataflow import weights_of
+from passlens.kernels.description import Load
 from passlens.kernels.quantised_weights import terms_in_a_vector
-from passlens.kernels.spaces.base import Space, why_split_invalid, why_split_pruned
+from passlens.kernels.spaces.base import why_split_invalid, why_split_pruned
 from passlens.kernels.spaces.gpu import shared_memory
-from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import Release, with_pdl
 from passlens.kernels.spaces.gpu.matmul_configs import (
     FEW_FILTER_CONFIGS,
@@ -27,24 +25,21 @@ from passlens.kernels.spaces.gpu.matmul_configs import (
     MatmulConfig,
     for_8_bit_operands,
 )
+from passlens.kernels.spaces.gpu.matmul_estimate import MatmulEstimate
 from passlens.kernels.spaces.gpu.matrix_config import why_not_for_nvidia
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid
-from passlens.kernels.tma_views import epilogue_views, operand_view, warp_specialised_views
+from passlens.kernels.tma_views import warp_specialised_views
 from passlens.profile.outcomes import SkipKind, SkipReason
 
-SLICE_WIDTH = 64  # a persistent block runs its epilogue on this many columns at a time
 _WHOLE_LINE = 128  # bytes
 _PREFETCHED_BYTES = 12 << 20  # prefetching more would evict the data that running kernels use
 _VECTOR_TERMS = 8  # half-precision elements in one vector load
 _MANY_WEIGHTS = 1 << 20
-_OTHER_REGISTERS = 48  # what a thread needs beside its accumulators
 
 
-class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
+class MatmulSpace(MatmulEstimate):
     """The pipelined and warp-specialised GEMM configs. `SlicedKSpace` and `GemvSpace` add those for a small M."""
-
-    config_type = MatmulConfig
 
     def configs(self) -> Iterator[MatmulConfig]:
         configs = POINTER_CONFIGS + TMA_CONFIGS if self._tma_operand_count else POINTER_CONFIGS
@@ -71,21 +66,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         size = "small" if outputs < 1024 else "medium" if outputs < 8192 else "large"
         return f"{size}, 8 bits" if self.core.operands.are_8_bit else size
 
-    def blocks(self, config: MatmulConfig) -> int:
-        core = self.core
-        tiles = core.batch.extent * ceil_div(core.m.extent, config.m) * ceil_div(core.n.extent, config.n)
-        return tiles * config.split * config.cluster
-
     def is_atomic(self, config: MatmulConfig) -> bool:
         return config.split > 1
-
-    def peeled_rows(self, config: MatmulConfig) -> int:
-        if not config.peel or self.kernel.accumulates:
-            return 0
-        blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
-        in_a_row = blocks // ceil_div(self.core.m.extent, config.m)
-        kept = (blocks - blocks % wave) // in_a_row * config.m
-        return max(self.core.m.extent - kept, 0) if kept else 0
 
     def pdl_configs(self, config: MatmulConfig) -> list[MatmulConfig]:
         if config.is_unrolled or config.teams:
@@ -102,85 +84,6 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             return replace(config, stages=min(config.stages, self._steps(config)))
         tma = Tma.NONE if config.tma == Tma.OPERANDS and not self._operands_by_tma(config) else config.tma
         return replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
-
-    def estimate(self, config: MatmulConfig) -> float:
-        return self._over_lengths([self.core.m], functools.partial(self._estimate_for, config))
-
-    def _estimate_for(self, config: MatmulConfig, share: float) -> float:
-        """Estimates one multiprocessor's work, plus the stalls that its resident blocks cannot hide from each other.
-
-        `share` is the part of the rows that is computed.
-        """
-        costs, steps = self.costs.matmul, self._steps(config)
-        peeled = self.peeled_rows(config) / self.core.m.extent
-        rows = self.core.m.extent
-        blocks = self.blocks(config) // ceil_div(rows, config.m) * ceil_div(math.ceil(share * rows), config.m)
-        per_unit = ceil_div(round(blocks * (1 - peeled)), self.arch.units)
-        waves = ceil_div(per_unit, self._resident(config))
-
-        weight = 1 + costs.operand_weight * self._tile_operands + costs.operation_weight * self._operations
-        epilogue = config.m * config.n * weight / self.core.interleaved_count
-        element_rate = costs.tma_element_rate if config.tma == Tma.ALL else costs.pointer_element_rate
-        work = steps * self._step_time(config, per_unit) + epilogue / element_rate
-        waits = steps * self._stall_time(config) + epilogue / (costs.warp_element_rate * config.warps)
-        start = self._start_time(config)
-        starts = start + costs.next_tile * waves if config.persist else start * waves
-
-        time = per_unit * work + waves * waits + starts
-        if config.split > 1:
-            time += costs.split_launches
-        if peeled:
-            time += costs.peeled_launch + costs.peeled_penalty * time * peeled / (1 - peeled)
-        if config.teams:
-            time *= costs.warp_specialisation_penalty
-        return time * self._build_penalty(config) * config.cluster  # a cluster has to win by measurement
-
-    def _loading_time(self, config: MatmulConfig) -> float:
-        costs = self.costs.matmul
-        return self._stage_bytes(config) / (
-            costs.tma_byte_rate if self._all_by_tma(config) else costs.pointer_byte_rate
-        )
-
-    def _step_time(self, config: MatmulConfig, blocks_per_unit: int) -> float:
-        costs, area = self.costs.matmul, config.m * config.n
-        rate = costs.tall_flop_rate if config.m >= costs.tall_tile else costs.short_flop_rate
-        rate /= costs.operand_penalties.get(self.core.operands, 1)
-        time = math.hypot(self._loading_time(config), 2 * area * config.k / rate)
-        if config.warps > 4 and area <= costs.crowded_area:
-            time *= costs.crowded_penalty
-        if config.n % 3 == 0:
-            time *= costs.two_dots_penalty
-        if self._all_by_tma(config) and blocks_per_unit > 1 and area <= costs.small_box_area:
-            time *= costs.small_box_penalty
-        return time
-
-    def _stall_time(self, config: MatmulConfig) -> float:
-        costs = self.costs.matmul
-        time = costs.tma_stall if self._all_by_tma(config) else costs.pointer_stall
-        time += costs.load_latency / max(config.stages - 1, 0.5) ** 2
-        if self._is_gathered:
-            time += costs.mask_time * config.m * config.k / config.warps
-        return time
-
-    def _start_time(self, config: MatmulConfig) -> float:
-        costs = self.costs.matmul
-        time = costs.block_start + costs.first_loads * self._loading_time(config)
-        if self._operands_by_tma(config):
-            time += costs.tensor_map_start
-        if config.tma == Tma.ALL:
-            time += costs.tensor_map_start
-        if self._steps(config) > 1:
-            time += costs.stage_start * config.stages
-        return time
-
-    def _build_penalty(self, config: MatmulConfig) -> float:
-        """Returns a factor that penalises configs which are slow to build, since eager mode waits for its one build."""
-        costs, area = self.costs.matmul, config.m * config.n
-        instructions = area / self.core.interleaved_count / (config.warps * self.arch.lanes) * (2 + self._operations)
-        penalty = 1 + max(instructions - costs.free_instructions, 0) / costs.doubling_instructions
-        if area > costs.slow_build_area or self.peeled_rows(config):
-            penalty *= costs.slow_build_penalty
-        return penalty
 
     def code_size(self, config: MatmulConfig) -> int:
         core = self.core
@@ -237,6 +140,9 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
                 f"split-K would not repay its zero-fill and atomics with {blocks} blocks "
                 f"of k = {core.k.extent // config.split}",
             )
+        if config.cluster > 1 and not self._operands_are_direct:
+            reason = "Triton cannot divide an operand among a cluster if it is converted or computed in registers"
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if why_pruned := self.shared_bytes(config).why_pruned(arch):
             return why_pruned
         if core.operands.are_8_bit and config.k < _WHOLE_LINE and core.k.extent % _WHOLE_LINE == 0:
@@ -282,7 +188,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         blocks, resident = self.blocks(config), config.persist * self.arch.units
         reserved = self.costs.multiprocessor.reserved_shared_bytes
         shared = config.persist * (self.shared_bytes(config).likely + reserved) - reserved
-        if self._tma_operand_count < 2:
+        if not self._all_by_tma(config):
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a persistent kernel only pays if TMA can load both operands")
         if blocks <= resident:
             return SkipReason(
@@ -321,6 +227,14 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         core = self.core
         return [OperandLoad.of(self.kernel, number, core.operands, core.k) for number in (core.a, core.b)]
 
+    @functools.cached_property
+    def _operands_are_direct(self) -> bool:
+        """Returns whether the tensor cores take both operands as they are stored. A float32 is cut into tf32 parts."""
+        kernel, operands = self.kernel, self.core.operands
+        loads = (kernel.values[number] for number in (self.core.a, self.core.b))
+        are_stored = all(isinstance(x, Load) and kernel.buffers[x.buffer].dtype is operands.dtype for x in loads)
+        return are_stored and operands is not Operands.F32
+
     def _why_peeling_pruned(self, config: MatmulConfig) -> SkipReason | None:
         blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
         if self.kernel.accumulates:
@@ -331,80 +245,3 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
                 f"{blocks} tiles in waves of {wave} leave no nearly empty last wave to peel off",
             )
         return None
-
-    @functools.cached_property
-    def _tma_operand_count(self) -> int:
-        """The number of the two operands that TMA can load."""
-        core = self.core
-        operands = (core.a, (core.m, core.k)), (core.b, (core.k, core.n))
-        views = (operand_view(self.kernel, number, core.operands, core.batch, tile) for number, tile in operands)
-        return sum(map(bool, views)) if self.arch.has_tma else 0
-
-    @functools.cached_property
-    def _element_bytes(self) -> int:
-        return self.core.operands.dtype.size
-
-    @functools.cached_property
-    def _is_gathered(self) -> bool:
-        """Returns whether each step computes a mask for the first operand, as in a padded convolution."""
-        operand = self.kernel.values[self.core.a]
-        return isinstance(operand, Load) and bool(operand.guard)
-
-    @functools.cached_property
-    def _operations(self) -> int:
-        """The number of operations on each element of a tile.
-
-        Q/DQ and folded normalisations also do much arithmetic on their scales alone, which is not counted.
-        """
-        kernel, core = self.kernel, self.core
-        has_scales = any(isinstance(value, Apply) and value.fn is Fn.SQRT for value in kernel.values)
-        if not (core.operands.are_8_bit or has_scales):
-            return sum(isinstance(value, Apply) for value in kernel.values)
-        on_tiles = {
-            core.accumulator,
-            *(core.interleaving.accumulators if core.interleaving else ()),
-            *epilogue_views(kernel, core),
-        }
-        for number in values_under(kernel, (store.value for store in kernel.stores)):
-            if not on_tiles.isdisjoint(arguments_of(kernel, number)):
-                on_tiles.add(number)
-        return len(on_tiles)
-
-    @functools.cached_property
-    def _tile_operands(self) -> int:
-        return len(epilogue_views(self.kernel, self.core))
-
-    @functools.cached_property
-    def _slice_bytes(self) -> int:
-        """The shared memory that a persistent block's epilogue needs for each row of its tile."""
-        kernel = self.kernel
-        buffers = [kernel.stores[0].buffer, *(view.buffer for view in epilogue_views(kernel, self.core).values())]
-        return SLICE_WIDTH * sum(kernel.buffers[number].dtype.size for number in buffers)
-
-    def _steps(self, config: MatmulConfig) -> int:
-        return ceil_div(self.core.k.extent, config.k * config.split)
-
-    def _is_pipelined(self, config: MatmulConfig) -> bool:
-        return config.is_pipelined(self._steps(config))
-
-    def _operands_by_tma(self, config: MatmulConfig) -> int:
-        return self._tma_operand_count if config.tma and self._is_pipelined(config) else 0
-
-    def _all_by_tma(self, config: MatmulConfig) -> bool:
-        return self._operands_by_tma(config) == 2
-
-    def _stage_bytes(self, config: MatmulConfig) -> int:
-        return (config.m // config.cluster + config.n) * config.k * self._element_bytes
-
-    def _resident_bytes(self, config: MatmulConfig) -> int:
-        """Returns a block's shared memory by the simple formula with which the costs were fitted."""
-        stages = config.stages if self._is_pipelined(config) else 1
-        return self._stage_bytes(config) * stages + (config.m * self._slice_bytes if config.persist else 0)
-
-    def _resident(self, config: MatmulConfig) -> int:
-        """Returns how many blocks fit in a multiprocessor's shared memory and registers at once."""
-        unit = self.costs.multiprocessor
-        reserved = unit.reserved_shared_bytes
-        shared = (self.arch.shared_bytes + reserved) // (self._resident_bytes(config) + reserved)
-        registers = unit.registers // (config.m * config.n + _OTHER_REGISTERS * config.warps * self.arch.lanes)
-        return config.persist or max(min(shared, registers), 1)
