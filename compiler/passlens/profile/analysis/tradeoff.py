@@ -224,7 +224,7 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
             problems.append(problem)
     stages = stage_seconds(pass_tree(point.run))
     tuning = stages.get(Stage.BUILD, 0.0) + stages.get(Stage.BENCHMARK, 0.0)
-    cost = sum(c.cost_s for problem in problems for c in problem.candidates if c is not problem.eager_pick)
+    cost = sum(c.cost_s for problem in problems for c in _further_candidates(problem))
     if not cost or not tuning:
         return []
     start = point.compile_s - tuning * cost / sum(c.cost_s for _, c in point.run.candidates())
@@ -237,14 +237,21 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
         return []
     curve, latency = [(start, first)], first
     for seconds, problem, candidate in _tuning_steps(point.run, problems, point.compile_s - start):
-        key = problem.id
-        if candidate.time_us and (gain := best[key] - max(candidate.time_us * problem.uses, floor[key])) > 0:
+        if best[key := problem.id] <= floor[key]:
+            continue  # its gain has all been found, and a candidate's median is slow to work out
+        if (time_us := candidate.time_us) and (gain := best[key] - max(time_us * problem.uses, floor[key])) > 0:
             best[key] -= gain
             latency -= gain / (total - least) * (first - last)
             curve.append((start + seconds, latency))
     if last > point.latency_us:
         curve.append((point.compile_s, last))
     return [*curve, (point.compile_s, point.latency_us)]
+
+
+def _further_candidates(problem: Problem) -> list[Candidate]:
+    """Returns the candidates that took any time, apart from the heuristic's pick."""
+    eager = problem.eager_pick
+    return [candidate for candidate in problem.candidates if candidate is not eager and candidate.cost_s]
 
 
 def _tuning_steps(run: Run, problems: Sequence[Problem], whole_s: float) -> list[tuple[float, Problem, Candidate]]:
@@ -256,7 +263,7 @@ def _tuning_steps(run: Run, problems: Sequence[Problem], whole_s: float) -> list
     rounds = [
         (place, problem, candidate)
         for problem in problems
-        for place, candidate in enumerate(c for c in problem.candidates if c.cost_s and c is not problem.eager_pick)
+        for place, candidate in enumerate(_further_candidates(problem))
     ]
     builds = {(span.problem, span.config): span for span in run.spans if span.stage is Stage.BUILD and span.config}
     searched = [(span, p, c) for _, p, c in rounds if (span := builds.get((p.id, c.config)))]
