@@ -83,7 +83,7 @@ def build_capacities(
                 fused[number] = graph = steps.optimise(each.graph, target, options, recorder)
                 with recorder.span("lower", Stage.BACK_END):
                     check_memory(graph, target)
-                    head_start.start(find_problems(graph), BuildContext(target, options, services.caches, recorder))
+                    head_start.start(graph, BuildContext(target, options, services.caches, recorder))
         for number, each in enumerate(padded):
             with span(each):
                 graph = fused.pop(number) if fused else steps.optimise(each.graph, target, options, recorder)

@@ -85,7 +85,7 @@ def build_part(
     graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder, share: float
 ) -> CompiledProgram:
     """Builds one of a model's fused graphs, with its share of the tuning budget and without the others' pins."""
-    known = {*Anchor, *(problem.id for problem in find_problems(graph))} if options.pins else set()
+    known = {*Anchor, *(problem.id for problem in _problems_of(graph, services))} if options.pins else set()
     options = dataclasses.replace(
         options,
         pins={name: config for name, config in options.pins.items() if name in known},
@@ -102,7 +102,7 @@ def build_program(
     """Builds and tunes a fused graph's kernels, links them, and loads the program on the device."""
     with recorder.span("lower", Stage.BACK_END):
         check_memory(graph, target)
-        problems = find_problems(graph)
+        problems = _problems_of(graph, services)
         constants, weight_bytes = weights.constants_of(graph), weights.weight_bytes(graph)
         build_limit = BuildLimit(problems, target.arch, options)
         context = TuningContext(target, options, services.caches, recorder, weight_bytes, build_limit, services.layouts)
@@ -142,6 +142,11 @@ def build_program(
     except BaseException:
         device_setup.abandon()
         raise
+
+
+def _problems_of(graph: Graph, services: Services) -> Sequence[KernelProblem]:
+    found = services.head_start.problems.get(graph) if services.head_start else None
+    return found or find_problems(graph)
 
 
 def _tune(tuner: Tuner, options: Options, services: Services, device_setup: DeviceSetup, recorder: Recorder) -> None:

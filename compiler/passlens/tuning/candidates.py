@@ -69,7 +69,8 @@ class Built(Struct):
 class Candidates:
     """All candidates of one problem: the plan, those that are built, and the winner."""
 
-    def __init__(self, problem: KernelProblem, context: TuningContext) -> None:
+    def __init__(self, problem: KernelProblem, context: TuningContext, early_plan: Plan | None = None) -> None:
+        self._early_plan = early_plan  # the one that a head start has made
         self.problem, self.context, self.recorder = problem, context, context.recorder
         self.serial = next(_serials)  # unlike the problem's id, it differs between compiles
         self.is_pinned = not context.options.pins.keys().isdisjoint([problem.id, problem.kernel.family])
@@ -86,7 +87,8 @@ class Candidates:
     def plan(self) -> Plan:
         """The configs to try. It is made on first use, so that one problem builds while the next is ranked."""
         context = self.context
-        planned = context.build_limit.restrict(self.problem, plan(self.problem, context.target.arch, context.options))
+        planned = self._early_plan or plan(self.problem, context.target.arch, context.options)
+        planned = context.build_limit.restrict(self.problem, planned)
         if context.layouts and not self.is_pinned:
             planned = context.layouts.restrict(self.problem, context.target.arch, planned)
         for config, why_pruned in planned.pruned.items():

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from passlens.kernels.problems import KernelProblem
+from passlens.ir.graph import Graph
+from passlens.kernels.problems import KernelProblem, find_problems
 from passlens.tuning.builder_pool import BuilderPool
 from passlens.tuning.candidate_builds import Build, build_cost
 from passlens.tuning.candidates import BuildContext
-from passlens.tuning.plan import plan
+from passlens.tuning.plan import Plan, plan
 
 
 class HeadStart:
@@ -21,11 +22,16 @@ class HeadStart:
     def __init__(self, builders: BuilderPool) -> None:
         self._builders, self._threads = builders, ThreadPoolExecutor(builders.count)
         self._builds: dict[str, tuple[Build, Future[None]]] = {}
+        # These are kept for the tuners, which would otherwise lower and rank every kernel again.
+        self.problems: dict[Graph, Sequence[KernelProblem]] = {}
+        self.plans: dict[str, Plan] = {}  # by problem id
 
-    def start(self, problems: Sequence[KernelProblem], context: BuildContext) -> None:
-        for problem in sorted(problems, key=build_cost, reverse=True):
+    def start(self, graph: Graph, context: BuildContext) -> None:
+        self.problems[graph] = find_problems(graph)
+        for problem in sorted(self.problems[graph], key=build_cost, reverse=True):
             if problem.id not in self._builds:
-                build = Build(problem, plan(problem, context.target.arch, context.options).configs[0], context)
+                self.plans[problem.id] = plan(problem, context.target.arch, context.options)
+                build = Build(problem, self.plans[problem.id].configs[0], context)
                 self._builds[problem.id] = build, self._threads.submit(build.compile, self._builders)
 
     def has(self, problem: KernelProblem) -> bool:

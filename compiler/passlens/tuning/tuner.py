@@ -59,7 +59,8 @@ class Tuner:
         self._context, self._recorder, self._builders, self._bench = context, context.recorder, builders, bench
         self._head_start = head_start
         self._times_while_building = not back_end_of(context.target.arch).shares_host_cores
-        self._problems = [Candidates(problem, context) for problem in problems]
+        plans = head_start.plans if head_start else {}
+        self._problems = [Candidates(problem, context, plans.get(problem.id)) for problem in problems]
         self._undecided = self._problems  # problems whose winner is not in the tuning cache
         self._benchmarks: dict[Candidates, Future[None]] = {}
         self._budget_end: float | None = None
