@@ -7,7 +7,18 @@ from passlens.profile.analysis import kernels, roofline, tradeoff
 from passlens.profile.analysis.ir_diff import ir_diff
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.diff.comparison import Comparison
-from passlens.profile.record import Disturbance, Span, Stage, Timing, Trial, Variant, Verdict, Verification
+from passlens.profile.record import (
+    MAIN_LANE,
+    Disturbance,
+    Outcome,
+    Span,
+    Stage,
+    Timing,
+    Trial,
+    Variant,
+    Verdict,
+    Verification,
+)
 from passlens.profile.text import facts, tradeoff_advice
 from passlens.profile.text.findings import findings
 from passlens_app import resources
@@ -140,6 +151,23 @@ def test_the_estimate_does_not_credit_a_short_tuning_with_a_variant():
     ]
     curve = tradeoff.estimated_curve(tradeoff.points([point("eager", 1, 24), run]))
     assert [latency for _, latency in curve] == pytest.approx([24, 20, 20, 16])
+
+
+def test_the_estimate_charges_the_builds_that_the_variants_had_done():
+    """The search finds those binaries ready, but neither eager mode nor a budget would."""
+    problem = records.problem("a", {"x": 20.0, "y": 16.0, "z": None}, build_s=0.01, failure=Outcome.UNPROMISING)
+    problem.candidates[-1].compile_s = 0.0
+    run = records.run(problem, mode="max", compile_s=9.0)
+    run.spans[1:] = [Span(1, None, MAIN_LANE, "try_variants", Stage.BENCHMARK, 1.0, 9.0)]
+    for start, seconds, owner in ((1.0, 2.0, None), (5.0, 0.01, "a")):
+        for config in "xy":
+            times = start, start + seconds
+            run.spans.append(Span(len(run.spans), None, config, "a", Stage.BUILD, *times, problem=owner, config=config))
+    (start, _), (found, latency), _ = tradeoff.estimated_curve(tradeoff.points([run]))
+    assert (found - start, latency) == pytest.approx((2.0, 16))
+
+    problem.candidates[1].benchmark_s = 4.3  # so the pick has a quarter of all the cost, and of the 8 s of tuning
+    assert tradeoff.estimated_curve(tradeoff.points([run]))[0][0] == pytest.approx(3.0)
 
 
 def test_findings_name_their_figures_and_their_evidence():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from passlens.profile.analysis.noise import drift_us, latency_allowance, latency_noise
 from passlens.profile.analysis.passes import pass_tree, stage_seconds
 from passlens.profile.analysis.run_names import run_names
-from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage, Verdict
+from passlens.profile.record import Candidate, Outcome, Problem, Run, Span, Stage, Verdict
 
 _WORST_FIRST = (Verdict.FAILED, Verdict.NOT_RUN, Verdict.INCONCLUSIVE, Verdict.PASSED)
 _SHAPING_OPTIONS = ("precision", "keep_float32", "pins", "skip_passes", "add_passes", "threads", "jobs", "opt_level")
@@ -227,7 +227,10 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     cost = sum(c.cost_s for problem in problems for c in _further_candidates(problem))
     if not cost or not tuning:
         return []
-    start = point.compile_s - tuning * cost / sum(c.cost_s for _, c in point.run.candidates())
+    early = _early_build_seconds(point.run)
+    whole = sum(c.cost_s for _, c in point.run.candidates()) + sum(early.values())
+    cost += sum(early.get((p.id, c.config), 0.0) for p in problems for c in p.candidates if c is not p.eager_pick)
+    start = point.compile_s - tuning * cost / whole
     total, least = sum(best.values()), sum(floor.values())
     last = point.latency_us / (point.run.variants_ratio or 1.0)
     first = last * total / least
@@ -254,17 +257,37 @@ def _further_candidates(problem: Problem) -> list[Candidate]:
     return [candidate for candidate in problem.candidates if candidate is not eager and candidate.cost_s]
 
 
+def _early_build_seconds(run: Run) -> dict[tuple[str, str], float]:
+    """Returns the build time that each candidate's cost leaves out, by problem id and config.
+
+    Max mode builds the quick-tune list while it tries variants, and its search then finds those binaries ready. A
+    budget tries no variants, so it would have to build them.
+    """
+    built = {(span.name, span.config): span.seconds for span in _variants_builds(run)}
+    return {
+        (problem.id, candidate.config): max(seconds - candidate.compile_s, 0.0)
+        for problem, candidate in run.candidates()
+        if candidate.compile_s and (seconds := built.get((problem.name, candidate.config)))
+    }
+
+
+def _variants_builds(run: Run) -> list[Span]:
+    return [span for span in run.spans if span.stage is Stage.BUILD and span.config and not span.problem]
+
+
 def _tuning_steps(run: Run, problems: Sequence[Problem], whole_s: float) -> list[tuple[float, Problem, Candidate]]:
     """Returns the candidates beyond the heuristic's picks in order, each with the seconds of tuning that reach it.
 
-    A search that stopped early took the order that a budget takes, so its own times are used. Any other is replayed in
-    rounds, each problem's first candidate and then its second, by the share of worker time spent.
+    A search that stopped early took the order that a budget takes, so its own times are used, delayed by the builds
+    that it found ready. Any other is replayed in rounds, each problem's first candidate and then its second, by the
+    share of worker time spent.
     """
     rounds = [
         (place, problem, candidate)
         for problem in problems
         for place, candidate in enumerate(_further_candidates(problem))
     ]
+    early = _early_build_seconds(run)
     builds = {(span.problem, span.config): span for span in run.spans if span.stage is Stage.BUILD and span.config}
     searched = [(span, p, c) for _, p, c in rounds if (span := builds.get((p.id, c.config)))]
     if searched and any(candidate.outcome is Outcome.UNPROMISING for _, candidate in run.candidates()):
@@ -272,8 +295,13 @@ def _tuning_steps(run: Run, problems: Sequence[Problem], whole_s: float) -> list
         # What is built for the trials lies beyond any budget.
         trials = [span for span in run.spans if span.name == "try_in_model"]
         late = {x.id for x, _, _ in searched if any(0 <= x.start - trial.start <= trial.seconds for trial in trials)}
-        steps = [(whole_s if x.id in late else min(x.start + x.seconds - began, whole_s), p, c) for x, p, c in searched]
+        builders, delay, steps = len({span.lane for span in _variants_builds(run)}) or 1, 0.0, []
+        for span, problem, candidate in sorted(searched, key=lambda step: step[0].start):
+            own_s = early.get((problem.id, candidate.config), 0.0)
+            reached = span.start + span.seconds - began + delay + own_s
+            steps.append((whole_s if span.id in late else min(reached, whole_s), problem, candidate))
+            delay += own_s / builders
         return sorted(steps, key=lambda step: step[0])
     rounds.sort(key=lambda step: step[0])
-    spent = list(itertools.accumulate(candidate.cost_s for _, _, candidate in rounds))
+    spent = list(itertools.accumulate(c.cost_s + early.get((p.id, c.config), 0.0) for _, p, c in rounds))
     return [(whole_s * cost / spent[-1], p, c) for cost, (_, p, c) in zip(spent, rounds, strict=True)]
