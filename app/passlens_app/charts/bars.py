@@ -117,9 +117,11 @@ class BarsPanel(PlotPanel):
         across, down = self.pixel()
         boxes, captions, whiskers = defaultdict(list), [], []
         for row, bar in enumerate(self.shown):
-            if bar.value:
-                end = math.copysign(max(abs(bar.value), across), bar.value)
-                boxes[self.theme.tone(bar.swatch.colour)].append((0, end, row - _THICKNESS / 2, row + _THICKNESS / 2))
+            base = 0.0
+            for swatch, value in bar.parts if bar.value else ():
+                end = base + math.copysign(max(abs(value), across), value)
+                boxes[self.theme.tone(swatch.colour)].append((base, end, row - _THICKNESS / 2, row + _THICKNESS / 2))
+                base = end
             if bar.error >= across / 2:
                 least = max(bar.value - bar.error, low)
                 whiskers.append(Whisker(least, row, bar.value + bar.error - least))

@@ -61,6 +61,12 @@ class Bar:
     error: float = 0.0
     tip: str = ""
     pinned: bool = False  # stays visible as the last row when it is scrolled out of view below
+    stack: Sequence[tuple[Swatch, float]] = ()  # the parts of a bar that has several colours
+
+    @property
+    def parts(self) -> Sequence[tuple[Swatch, float]]:
+        """The bar's parts from its base on, whose values add up to its own."""
+        return self.stack or [(self.swatch, self.value)]
 
 
 @dataclass
@@ -80,7 +86,7 @@ class Bars(Figure):
         return f"{count:,} more{share}"
 
     def swatches(self) -> Iterable[Swatch]:
-        return (bar.swatch for bar in self.bars)
+        return (swatch for bar in self.bars for swatch, _ in bar.parts)
 
 
 @dataclass

@@ -69,9 +69,10 @@ def skips_summary(run: Run) -> str:
     return f"{text}."
 
 
-def _commonest_outcome(skips: Sequence[Candidate]) -> Swatch:
-    [(outcome, _)] = Counter(candidate.outcome for candidate in skips).most_common(1)
-    return Swatch(outcome_text(outcome), colours.OUTCOMES[outcome])
+def _by_outcome(skips: Sequence[Candidate]) -> list[tuple[Swatch, float]]:
+    """Returns the colour and the count of each outcome, in an order that is the same for every bar."""
+    counts = Counter(candidate.outcome for candidate in skips)
+    return [(Swatch(outcome_text(each), colours.OUTCOMES[each]), counts[each]) for each in Outcome if counts[each]]
 
 
 def _with_cost(count: str, skips: Sequence[Candidate]) -> str:
@@ -85,7 +86,8 @@ def _kind_bar(kind: str, pairs: Sequence[tuple[Problem, Candidate]], swatch: Swa
     tip = lines_of(
         kind, SKIP_KINDS.get(kind), caption, first.reason and f"For example, in {problem.name}: {first.reason}"
     )
-    return Bar(str(kind), kind, len(skips), swatch or _commonest_outcome(skips), caption, tip=tip)
+    stack = [(swatch, float(len(skips)))] if swatch else _by_outcome(skips)
+    return Bar(str(kind), kind, len(skips), stack[0][0], caption, tip=tip, stack=stack)
 
 
 def skips_by_reason(run: Run) -> Bars:
@@ -112,8 +114,9 @@ def skips_by_problem(run: Run) -> Bars:
     for problem in run.problems:
         if skips := [candidate for candidate in problem.candidates if candidate.outcome.skipped]:
             caption = _with_cost(f"{len(skips)} of {len(problem.candidates)}", skips)
-            key = Selection(problem=problem.id)
-            bars.append(Bar(key, labels[problem.id], len(skips), _commonest_outcome(skips), caption))
+            key, name, stack = Selection(problem=problem.id), labels[problem.id], _by_outcome(skips)
+            tip = lines_of(name, caption, *(f"{count:,} {swatch.meaning}" for swatch, count in stack))
+            bars.append(Bar(key, name, len(skips), stack[0][0], caption, tip=tip, stack=stack))
     bars.sort(key=lambda bar: -bar.value)
     caption = "How many of each distinct kernel's candidates were skipped."
     return Bars("Skipped configs by kernel", "configs", bars, notice="" if bars else _NONE, caption=caption)

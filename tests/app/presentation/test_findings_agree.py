@@ -7,14 +7,14 @@ import pytest
 from passlens.profile import file
 from passlens.profile.analysis import tradeoff
 from passlens.profile.analysis.layers import NO_LAYER
-from passlens.profile.record import MAIN_LANE, Disturbance, Span, Stage, Timing, Variant
+from passlens.profile.record import MAIN_LANE, Disturbance, Outcome, Span, Stage, Timing, Variant
 from passlens.profile.text import tradeoff_advice, units
 from passlens.profile.text.findings import findings
 from passlens_app import resources
 from passlens_app.presentation import passes
 from passlens_app.presentation.inference import layer_times
 from passlens_app.presentation.kernels import kernel_times
-from passlens_app.presentation.skips import skips_by_reason
+from passlens_app.presentation.skips import skips_by_problem, skips_by_reason
 from passlens_app.presentation.variants import VARIANTS
 from tests.support import records
 from tests.support.paths import RELEASES
@@ -166,3 +166,12 @@ def test_one_long_build_on_a_busy_machine_is_no_finding():
     assert "9 times the median" in said(run)
     run.compile_disturbance = BUSY
     assert "times the median" not in said(run)
+
+
+def test_a_kernels_bar_of_skipped_configs_has_a_part_for_each_outcome():
+    problem = records.problem("a", {"w": 1.0, "x": None, "y": None, "z": None}, failure=Outcome.UNPROMISING)
+    problem.candidates[-1].outcome = Outcome.PRUNED
+    figure = skips_by_problem(records.run(problem))
+    (bar,) = figure.bars
+    assert [(swatch.meaning, count) for swatch, count in bar.parts] == [("pruned", 1), ("unpromising", 2)]
+    assert [swatch.meaning for swatch in figure.legend()] == ["pruned", "unpromising"]
