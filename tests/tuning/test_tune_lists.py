@@ -10,7 +10,7 @@ from passlens.errors import OptionError
 from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.analysis import derive_tune_list
-from passlens.profile.record import Profile
+from passlens.profile.record import Outcome, Profile
 from passlens.tuning.quick_tune_lists import quick_configs
 from tests.support.paths import RELEASE_0_2_0
 from tests.support.records import problem, run
@@ -65,6 +65,14 @@ def test_the_command_writes_a_list_that_the_tuner_reads(passlens_command, tmp_pa
     assert not quick_configs(AVX2, "matmul", "large", options)
     with pytest.raises(OptionError, match=r"list\.json cannot be used.*matmul, small, for sm_90"):
         quick_configs(GPUS["sm_90"], "matmul", "small", options)
+
+
+@pytest.mark.parametrize("outcome", [Outcome.UNPROMISING, Outcome.OVER_BUDGET, Outcome.PRUNED])
+def test_the_command_warns_of_configs_that_a_search_left_untried(command, tmp_path, outcome):
+    measured = run(problem("p", {"h": 200, "a": 100, "b": None, "c": None}, failure=outcome))
+    file.save(Profile([measured]), tmp_path / "run.passlens")
+    status, _, messages = command("tune-list", tmp_path / "run.passlens", "-o", tmp_path / "list.json")
+    assert (status or 0, "left 2 configs untried" in messages) == (0, outcome is not Outcome.PRUNED)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

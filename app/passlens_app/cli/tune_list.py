@@ -27,7 +27,7 @@ from passlens_app.terminal.text import add_row, console, table
 def tune_list(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PROFILE...", help="Measured runs, preferably in max mode.", show_default=False),
+        typer.Argument(metavar="PROFILE...", help="Measured runs, preferably with --exhaustive.", show_default=False),
     ],
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="FILE", help="The list, for --tune-list.", show_default=False)
@@ -66,6 +66,12 @@ def tune_list(
             complain(
                 f"The machine was busy while {name_of(run)} was tuned. Record it again for a better list.", "warning"
             )
+        if not everything and (untried := sum(candidate.outcome.left_out for _, candidate in run.candidates())):
+            complain(
+                f"The search of {name_of(run)} left {units.counted(untried, 'config')} untried. The list and its "
+                "figures count those as no help. Record it with --exhaustive and no budget for a better list.",
+                "warning",
+            )
     print(f"Saved {output}", file=sys.stderr)
 
 
@@ -78,7 +84,7 @@ def _measured_runs(paths: Sequence[Path]) -> list[Run]:
     if not runs:
         raise ProfileError(
             "These files hold no config that Passlens has timed. "
-            "Record some with `passlens profile MODEL --mode max -o FILE.passlens`, on a machine that has the device."
+            "Record some with `passlens profile MODEL --exhaustive -o FILE.passlens`, on a machine with the device."
         )
     if len({run.target for run in runs}) > 1:
         targets = _names(run.target for run in runs)

@@ -81,8 +81,8 @@ class Request:
         self._varied = {name: value for name, value in values.items() if isinstance(value, Several)}
         self._sweep = Sweep(**{name: value for name, value in values.items() if name in flags_of(Sweep)})
         fixed = {name: value for name, value in values.items() if name not in self._varied}
-        # A budget without a mode asks for the best result within that time.
-        mode = Mode.BALANCED if fixed.get("tuning_budget") is None else Mode.MAX
+        # A budget without a mode asks for the best result within that time, and only max mode can be exhaustive.
+        mode = Mode.MAX if fixed.get("tuning_budget") is not None or fixed.get("exhaustive") else Mode.BALANCED
         self._job = Job.of(model, {"mode": mode, **fixed})
         if self._job.torch.save_onnx and not TorchSource.of(model):
             raise OptionError("--save-onnx is for a PyTorch model: a .pt2 file, or hf:NAME. Leave it out.")

@@ -166,8 +166,8 @@ class Search:
 def _leave_out(candidates: Candidates, configs: Iterable[str]) -> None:
     """Marks the configs that the search did not try as unpromising."""
     reason = (
-        f"after timing {len(candidates.timed())} of this kernel's {len(candidates.plan.configs)} configs, the search "
-        f"expected under {_NEGLIGIBLE:.2%} of the model's time from another; --exhaustive tries it"
+        f"after timing {len(candidates.timed())} of this kernel's {len(candidates.plan.configs)} unpruned configs, the "
+        f"search expected another to save under {_NEGLIGIBLE:.2%} of all kernel time; --exhaustive tries it"
     )
     for config in configs:
         candidates.report(Candidate(config, Outcome.UNPROMISING, reason, compile_s=0.0))

@@ -195,3 +195,16 @@ def test_a_sweep_adds_budgets_and_repeats():
     for bad in ({"repeats": 0}, {"budgets": [-1]}, {"budgets": [float("nan")]}):
         with pytest.raises(passlens.Error):
             Request("model.onnx", bad)
+
+
+@pytest.mark.parametrize(
+    ("values", "label"),
+    [
+        ({"exhaustive": False}, "balanced"),
+        ({"exhaustive": True}, "max"),
+        ({"tuning_budget": 2}, "max, 2 s budget"),
+        ({"tuning_budget": 2, "mode": "eager"}, "eager"),
+    ],
+)
+def test_a_run_is_labelled_with_the_tuning_that_its_flags_ask_for(values, label):
+    assert Request("model.onnx", values).job.new_run().label == label

@@ -167,7 +167,7 @@ class Run:
         """The run's name or title if it has one, and otherwise its mode and any tuning budget."""
         if given := self.name or self.title:
             return given
-        budget = self.options.get("tuning_budget")
+        budget = None if self.mode == "eager" else self.options.get("tuning_budget")  # eager mode tunes nothing
         return self.mode if budget is None else f"{self.mode}, {budget:g} s budget"
 
     @property
