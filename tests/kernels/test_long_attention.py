@@ -25,7 +25,7 @@ def test_causal_and_sliding_window_masks(name, target):
     case, pins = Case(build, kernels=1), {"attention": SMALL_TILES}
     check(case, target, pins=pins)
     source = source_of(passlens.compile(case.prepared[0], "interpreter", "eager", pins=pins).profile)
-    assert ("hidden_key" in source) == may_return
+    assert ("skipped" in source) == may_return
 
 
 def test_tiles_of_masked_keys_are_skipped():

@@ -15,6 +15,7 @@ from tests.support.loop_graphs import sliced_steps
 from tests.support.matmul_graphs import WIDTH, chunked, gated, layer_norm, rms_norm
 from tests.support.operand_graphs import experts, flattened
 from tests.support.quantised_graphs import rounded, two_layers, weights
+from tests.support.relative_graphs import one_table
 from tests.support.rotary_graphs import rotary_after_norm
 
 
@@ -107,6 +108,7 @@ GRAPHS = {
     "fold_rotary": (Case(rotary_after_norm), "native"),
     "fold_upsampling": (Case(upsampled), "native"),
     "fuse_attention": (Case(self_attention), "native"),
+    "fuse_relative_positions": (Case(one_table), "fp16"),
     "fuse_gathers": (Case(lambda m: experts(m, 2, columns=4)), "native"),
     "fuse_horizontal": (Case(self_attention), "native"),
     "group_tokens": (Case(lambda m: experts(m, 3, count=2, depth=16, columns=4)), "native"),

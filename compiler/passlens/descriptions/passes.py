@@ -36,6 +36,7 @@ OPTIONAL_PASSES = {
     "fold_rotary": "Moves rotary embeddings into the per-head norm before them.",
     "find_bands": "Detects causal and sliding-window masks, so attention skips masked tiles.",
     "fuse_attention": "Fuses matmul, softmax and matmul into one FlashAttention-style kernel.",
+    "fuse_relative_positions": "Computes relative position terms inside attention.",
     "fold_norms_of_few_rows": "Folds a decode step's RMS norms into the neighbouring matmuls.",
     "split_reduce": "Spreads long sums over the device, using atomic adds.",
     "place_quantisers": "Places Q/DQ so that kernels exchange 8-bit tensors.",

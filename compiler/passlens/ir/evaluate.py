@@ -17,6 +17,7 @@ from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
+from passlens.ir.relative_dot import RelativeDot
 from passlens.ir.types import Array, DType, compact
 
 
@@ -117,6 +118,8 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             return weights / weights.sum(axes, keepdims=True)
         case ops.Dot():
             return _as_matmul_operand(x) @ _as_matmul_operand(operands[1])
+        case RelativeDot():
+            return node.op.evaluate(*map(_widen, operands))
         case ops.Conv(_, strides, dilations, before, after, groups):
             w = _as_matmul_operand(operands[1])
             padded = np.pad(_as_matmul_operand(x), [(0, 0), (0, 0), *zip(before, after, strict=True)])

@@ -7,7 +7,7 @@ This works on the kernel description, after a pass has turned the model's mask i
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,12 +22,11 @@ from passlens.kernels.description import Apply, Attention, Convert, Inside, Kern
 from passlens.kernels.masked_score_bound import ScoreBound, bound_score
 
 MASK_THRESHOLD = -6e4  # a score is masked if the mask adds this or less; float16's lowest number is -65,504
-_BEYOND_LOGITS = -3e38  # float32's or bfloat16's lowest number: scores that differ by so much overflow in the softmax
+BEYOND_LOGITS = -3e38  # float32's or bfloat16's lowest number: scores that differ by so much overflow in the softmax
 _LARGEST_HALF = 65504.0
 _BEYOND_HALF_KEYS = -1e8  # with such a mask, float16's own range is a tight enough limit on the keys
-MIN_WORK_FOR_KEY_MAXIMA = (
-    1 << 28
-)  # In multiply-adds. A smaller attention reads all its keys faster than a launch can bound them.
+# In multiply-adds. A smaller attention reads all its keys faster than a launch can bound them.
+MIN_WORK_FOR_KEY_MAXIMA = 1 << 28
 
 
 class WindowMask(Struct, frozen=True):
@@ -54,22 +53,18 @@ def with_window_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, WindowMas
     The mask is None if there is none, or if skipping the keys outside it would not pay.
     """
     for number in values_under(kernel, [core.score]):
-        test = kernel.values[number]
-        if not isinstance(test, Inside) or len(test.guard) != 1:
+        if (reach := window_of(kernel.values[number], core)) is None:
             continue
-        (bound,) = test.guard
-        if dict(bound.index.terms) != {core.key: 1, core.query: -1}:
-            continue
-        outside = _Assumption(kernel.values, number, holds=False)
+        outside = Assumption(kernel.values, {number: Literal(DType.BOOL, False)})
         masked_score = outside.simplified(core.score)
         mask_value = outside.mask_constant(masked_score)
         if mask_value > MASK_THRESHOLD:
             continue
-        inside = _Assumption(outside.values, number, holds=True)
+        inside = Assumption(outside.values, {number: Literal(DType.BOOL, True)})
         unmasked_score = inside.simplified(core.score)
-        window = WindowMask(-bound.index.constant, bound.limit - 1 - bound.index.constant, unmasked_score, None)
+        window = WindowMask(*reach, unmasked_score, None)
         extended = replace(kernel, values=tuple(inside.values))
-        if mask_value <= _BEYOND_LOGITS:
+        if mask_value <= BEYOND_LOGITS:
             return _with_lowest_mask(extended, core, window, mask_value)
         in_range = core.operands.dtype is DType.F16 and mask_value <= _BEYOND_HALF_KEYS
         bounded = bound_score(extended, core, masked_score, _LARGEST_HALF if in_range else None)
@@ -94,6 +89,48 @@ def _with_lowest_mask(
     return replace(kernel, values=values), replace(window, bound=ScoreBound(len(values) - 1))
 
 
+def split_off_tests(kernel: Kernel, score: int) -> tuple[list[int], int]:
+    """Returns the tests without which a score is -inf, and the score where they all hold."""
+    value = kernel.values[score]
+    if isinstance(value, Apply) and value.fn is Fn.WHERE:
+        test, seen, masked = value.arguments
+        if kernel.values[masked] == Literal(DType.F32, -math.inf):
+            tests, score = split_off_tests(kernel, seen)
+            return [*_conjuncts(kernel, test), *tests], score
+    return [], score
+
+
+def _conjuncts(kernel: Kernel, test: int) -> list[int]:
+    value = kernel.values[test]
+    if isinstance(value, Apply) and value.fn is Fn.AND:
+        return [each for argument in value.arguments for each in _conjuncts(kernel, argument)]
+    return [test]
+
+
+def window_of(test: Value, core: Attention) -> tuple[int, int] | None:
+    """Returns `low` and `high` if the value is the test `low <= key - query <= high`."""
+    if not isinstance(test, Inside) or len(test.guard) != 1:
+        return None
+    (bound,) = test.guard
+    if dict(bound.index.terms) != {core.key: 1, core.query: -1}:
+        return None
+    return -bound.index.constant, bound.limit - 1 - bound.index.constant
+
+
+def adds_only_float16(kernel: Kernel, score: int) -> bool:
+    """Returns whether all that a score combines with its logit lies in float16's range."""
+
+    def is_in_range(value: Value) -> bool:
+        if isinstance(value, Load):
+            return kernel.buffers[value.buffer].dtype is DType.F16
+        if isinstance(value, Convert):
+            return kernel.values[value.argument].dtype.is_float  # it could be any integer
+        return not isinstance(value, Literal) or abs(value.value) <= _LARGEST_HALF
+
+    values = (kernel.values[number] for number in values_under(kernel, [score]))
+    return all(is_in_range(value) for value in values if value.dtype.is_float)
+
+
 def logit_scale(kernel: Kernel, core: Attention, score: int) -> float | None:
     """Returns the positive constant by which a score multiplies the logit, or None if it does anything else."""
     if score == core.logit:
@@ -110,12 +147,12 @@ def logit_scale(kernel: Kernel, core: Attention, score: int) -> float | None:
     return scale * factor.value if value.fn is Fn.MUL else scale / factor.value
 
 
-class _Assumption:
-    """Simplifies a kernel's values on the assumption that one test has a known outcome. New values are appended."""
+class Assumption:
+    """Simplifies a kernel's values on the assumption that some of them are known. New values are appended."""
 
-    def __init__(self, values: Sequence[Value], test: int, holds: bool) -> None:
+    def __init__(self, values: Sequence[Value], known: Mapping[int, Literal]) -> None:
         self.values = list(values)
-        self._simplified = {test: self._add(Literal(DType.BOOL, holds))}
+        self._simplified = {number: self.add(value) for number, value in known.items()}
 
     def simplified(self, number: int) -> int:
         if number not in self._simplified:
@@ -140,13 +177,13 @@ class _Assumption:
             case Convert(dtype, to, argument):
                 argument = self.simplified(argument)
                 folded = self._folded(ops.Cast(to), dtype, [argument])
-                return self._add(folded or Convert(dtype, to, argument))
+                return self.add(folded or Convert(dtype, to, argument))
             case Apply(dtype, fn, arguments):
                 arguments = tuple(map(self.simplified, arguments))
                 if folded := self._folded(ops.Pointwise(fn), dtype, arguments):
-                    return self._add(folded)
+                    return self.add(folded)
                 deciding = self._deciding_argument(fn, dtype, arguments)
-                return self._add(replace(value, arguments=arguments)) if deciding is None else deciding
+                return self.add(replace(value, arguments=arguments)) if deciding is None else deciding
         return number
 
     def _folded(self, op: ops.Elementwise, dtype: DType, arguments: Sequence[int]) -> Literal | None:
@@ -181,7 +218,7 @@ class _Assumption:
         value = self.values[number]
         return not value.dtype.is_float or (isinstance(value, Convert) and self._is_integer_valued(value.argument))
 
-    def _add(self, value: Value) -> int:
+    def add(self, value: Value) -> int:
         if not isinstance(value, Literal) and value in self.values:
             return self.values.index(value)
         self.values.append(value)

@@ -71,6 +71,7 @@ def _loads(kernel: Kernel) -> list[Load]:
             roots += core.a, core.b
         case Attention():
             roots += core.q, core.k, core.v, core.score, *([core.softmax_qdq.weight] if core.softmax_qdq else [])
+            roots += (number for term in core.relative_terms for number in (term.vector, term.row))
         case Sorting():
             roots.append(core.key)
         case Scattering():

@@ -220,6 +220,19 @@ class SoftmaxQdq(Struct, frozen=True):
     weight: int
 
 
+class RelativeTerm(Struct, frozen=True):
+    """A term of an attention's score: the dot product of the query's or the key's `vector` with a table's `row`.
+
+    The row is the one at `distance = key - query + queries - 1`. The schedule computes the term as the value `value`.
+    """
+
+    value: int
+    of_keys: bool
+    vector: int
+    row: int
+    distance: Var
+
+
 class Attention(Struct, frozen=True):
     """The core of a fused attention: result[query, width] = softmax over keys of score(logit), times v[key, width].
 
@@ -246,11 +259,19 @@ class Attention(Struct, frozen=True):
     value_copy: int | None = None
     split_kv: SplitKv | None = None
     softmax_qdq: SoftmaxQdq | None = None
+    relative_terms: tuple[RelativeTerm, ...] = ()
+    averages_masked_rows: bool = False  # a query whose scores are all -inf weighs all keys equally
+    is_query_seen: int | None = None  # where this test of the query alone fails, all its scores count as -inf
+
+    @property
+    def has_further_uses_for_keys(self) -> bool:
+        """Returns whether the kernel does more with its keys than to take them once through an online softmax."""
+        return any(each is not None for each in (self.split_kv, self.softmax_qdq, self.key_copy, self.value_copy))
 
     @property
     def reads_every_key(self) -> bool:
-        """Returns whether the kernel must also visit the keys that a mask hides."""
-        return any(each is not None for each in (self.split_kv, self.softmax_qdq, self.key_copy, self.value_copy))
+        """Returns whether the kernel must also visit the keys that a causal or sliding-window mask hides."""
+        return self.has_further_uses_for_keys or bool(self.relative_terms)
 
     def copies(self, store: Store) -> bool:
         """Returns whether the store writes the KV cache, and not the attention's result."""
@@ -352,8 +373,8 @@ class Kernel(Struct, frozen=True):
                 return outer.extent * (row.extent + number.extent) * inner.extent
             case Matmul(batch, m, n, k):
                 return batch.extent * m.extent * n.extent * k.extent
-            case Attention(batch, query, key, depth, width):
-                return batch.extent * query.extent * key.extent * (depth.extent + width.extent)
+            case Attention(batch, query, key, depth, width, relative_terms=terms):
+                return batch.extent * query.extent * key.extent * (depth.extent * (1 + len(terms)) + width.extent)
 
     @property
     def main_load(self) -> Load | None:

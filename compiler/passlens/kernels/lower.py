@@ -40,6 +40,7 @@ from passlens.kernels.grouped_query_attention import with_grouped_queries
 from passlens.kernels.limits import append_limits, key_limits, result_limits
 from passlens.kernels.lower_sort_scatter import lower_scatter, lower_sort
 from passlens.kernels.quantised_weights import describe_quantised_weights
+from passlens.kernels.relative_terms import relative_terms
 from passlens.kernels.rounding import early_roundings
 from passlens.kernels.scalars import Scalars
 
@@ -183,6 +184,7 @@ class _Lowering:
             batch=math.prod(q.shape[:-2]), query=q.shape[-2], key=k.shape[-1], depth=q.shape[-1], width=v.shape[-1]
         )
         logit, result = scalars.add(AnchorResult(DType.F32, "logit")), scalars.add(AnchorResult(DType.F32, "result"))
+        terms = tuple(relative_terms(self.body, scalars, batch, query, key))
         self._follow({first: logit}, _at(first, batch, query, key), until=softmax)
         score = scalars.element(softmax.inputs[0], self.placed[softmax.inputs[0]])
         softmax_qdq = self._softmax_qdq(softmax, second)
@@ -201,6 +203,7 @@ class _Lowering:
             softmax_qdq=softmax_qdq,
             key_copy=self._copy_of(k, _at(k, batch, depth, key)),
             value_copy=self._copy_of(v, _at(v, batch, key, width)),
+            relative_terms=terms,
         )
         return with_grouped_queries(self._kernel(core, key_limits(softmax, key, scalars)), core)
 

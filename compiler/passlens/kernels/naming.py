@@ -55,7 +55,7 @@ def problem_name(fused: ops.Fused) -> str:
     nodes = fused.body.nodes
     matmuls = [node for node in nodes if isinstance(node.op, ops.Contraction)]
     if fused.anchor is Anchor.ATTENTION:
-        q, k = matmuls[0].inputs
+        q, k = next(node for node in matmuls if isinstance(node.op, ops.Dot)).inputs
         return f"attention {math.prod(q.shape[:-2])}x{q.shape[-2]}x{k.shape[-1]} d{q.shape[-1]}"
     if matmuls:
         (x, w), op = matmuls[0].inputs, matmuls[0].op

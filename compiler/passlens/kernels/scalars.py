@@ -26,6 +26,7 @@ class Scalars:
         self._buffers = {node: (number, stored[number]) for number, node in enumerate(parameters)}
         self._numbers: dict[str, int] = {}
         self._elements: dict[tuple[Node, Position, Guard], int] = {}
+        self._given: dict[Node, int] = {}
         self._codes: dict[tuple[int, DType], int] = {}  # for each decoded value, the byte that encodes it
 
     def add(self, value: Value) -> int:
@@ -42,6 +43,10 @@ class Scalars:
     def define(self, node: Node, position: Position, value: int) -> None:
         """Records the value of a node at a position, for a node that the anchor computes."""
         self._elements[node, position, ()] = self._rounded(node, value)
+
+    def give(self, node: Node, value: int) -> None:
+        """Records the value of a node that the schedule computes at the one position at which it is read."""
+        self._given[node] = value
 
     def element(self, node: Node, position: Position, guard: Guard = ()) -> int:
         """Returns the number of the node's value at a position. The value is valid only where the guard holds."""
@@ -100,6 +105,8 @@ class Scalars:
 
     def _compute(self, node: Node, position: Position, guard: Guard) -> int:
         dtype = node.dtype.compute
+        if node in self._given:
+            return self._given[node]
         match node.op:
             case ops.Input():
                 buffer, stored = self._buffers[node]

@@ -5,9 +5,13 @@ from __future__ import annotations
 from msgspec import Struct
 
 from passlens.ir.index import Index, Lookup, Var
-from passlens.kernels.attention_masks import with_window_mask_for_tiles
+from passlens.ir.types import DType
+from passlens.kernels.attention_masks import logit_scale, split_off_tests, with_window_mask_for_tiles
 from passlens.kernels.bias_loads import bias_views, gathers
+from passlens.kernels.binary_masks import with_binary_mask
 from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.padding_masks import PaddingMask, with_padding_mask
+from passlens.kernels.relative_terms import ROWS_OF_A_WARP
 from passlens.kernels.tma_views import StridedArray, operand_view
 
 TEAM_QUERIES = 64  # the rows of one wgmma instruction
@@ -15,7 +19,7 @@ _BARRIER_BYTES = 512
 
 
 class Causal(Struct, frozen=True):
-    """A causal mask under which each block has one tile of keys on the diagonal, and all before it are unmasked."""
+    """A causal mask under which each block has one tile of keys on the diagonal, and hides none before it."""
 
     lead: int  # the last key that a query sees lies this far beyond it
     unmasked_score: int
@@ -25,17 +29,21 @@ class SpecialisedAttention(Struct, frozen=True):
     """An attention whose operands and biases TMA can load."""
 
     kernel: Kernel  # with the values of `causal`
+    core: Attention
     q: StridedArray
     k: StridedArray
     v: StridedArray
     biases: dict[int, StridedArray]  # by value number
     causal: Causal | None
+    padding: PaddingMask | None  # only one that sets scores to -inf, which are otherwise scaled logits
 
     def shared_bytes(self, queries: int, keys: int, stages: int, depth: int, width: int) -> int:
         """Returns the size of a block's queries and of its rings, for heads that are padded to this depth and width."""
         size = self.kernel.buffers[self.q.buffer].dtype.size
         bias = sum(self.kernel.buffers[view.buffer].dtype.size for view in self.biases.values())
-        return queries * depth * size + stages * keys * ((depth + width) * size + queries * bias) + _BARRIER_BYTES
+        rings = stages * keys * ((depth + width) * size + queries * bias)
+        sums = queries // ROWS_OF_A_WARP * width * DType.F32.size if self.core.averages_masked_rows else 0
+        return queries * depth * size + rings + sums + _BARRIER_BYTES
 
 
 def specialised_attention(kernel: Kernel, core: Attention, queries: int, keys: int) -> SpecialisedAttention | None:
@@ -57,10 +65,16 @@ def specialised_attention(kernel: Kernel, core: Attention, queries: int, keys: i
     axes = (axis for each in (q, k, v, *biases.values()) for axis in each.axes)
     if any(isinstance(atom, Lookup) for axis in axes for atom in Index.of(axis).atoms()):
         return None
+    kernel, core = with_binary_mask(kernel, core)
+    if core.is_query_seen is not None:
+        return None
     kernel, window = with_window_mask_for_tiles(kernel, core, keys)
+    kernel, padding = with_padding_mask(kernel, core, window, keys)
+    if logit_scale(kernel, core, split_off_tests(kernel, core.score)[1]) is None:
+        padding = None
     if window is None:
-        return SpecialisedAttention(kernel, q, k, v, biases, None)
+        return SpecialisedAttention(kernel, core, q, k, v, biases, None, padding)
     is_causal = window.bound is None and window.high >= 0 and core.query.extent - 1 + window.low <= 0
     if not is_causal or keys % queries or window.high % queries:
         return None
-    return SpecialisedAttention(kernel, q, k, v, biases, Causal(window.high, window.unmasked_score))
+    return SpecialisedAttention(kernel, core, q, k, v, biases, Causal(window.high, window.unmasked_score), padding)

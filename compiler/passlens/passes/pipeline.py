@@ -16,6 +16,7 @@ from passlens.passes.attention.copy_returned_factors import copy_returned_factor
 from passlens.passes.attention.find_bands import find_bands
 from passlens.passes.attention.fold_rotary import fold_rotary
 from passlens.passes.attention.fuse_attention import fuse_attention
+from passlens.passes.attention.fuse_relative_positions import fuse_relative_positions
 from passlens.passes.base import Pass
 from passlens.passes.conv.fold_batch_norm import fold_batch_norm
 from passlens.passes.conv.fold_upsampling import fold_upsampling
@@ -92,6 +93,7 @@ FUSE: dict[str, Pass] = {
     "fold_rotary": fold_rotary,
     "find_bands": find_bands,
     "fuse_attention": fuse_attention,
+    "fuse_relative_positions": fuse_relative_positions,
     "fold_norms": fold_norms,
     "fold_norms_of_few_rows": fold_norms_of_few_rows,
     "split_reduce": split_reduce,

@@ -9,9 +9,10 @@ from passlens.codegen.artifacts import BinaryCache, Generated, Source
 from passlens.ir.ops import GEMV_ROWS, Anchor
 from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig
-from passlens.kernels.description import Buffer, Kernel, Matmul, Sorting
+from passlens.kernels.description import Attention, Buffer, Kernel, Matmul, Sorting
 from passlens.kernels.spaces import AnySpace, amd, gpu
 from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
+from passlens.kernels.spaces.gpu.relative_attention import RelativeAttentionSpace
 from passlens.kernels.spaces.gpu.sort import SortConfig, SortSpace
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
@@ -38,6 +39,8 @@ class TritonBackEnd(BackEnd):
     def space(self, kernel: Kernel) -> AnySpace:
         if isinstance(kernel.core, Matmul) and kernel.core.m.extent <= GEMV_ROWS:
             return self.gemv_space(kernel, kernel.core, self.arch, self.costs)
+        if isinstance(kernel.core, Attention) and kernel.core.relative_terms:
+            return RelativeAttentionSpace(kernel, kernel.core, self.arch, self.costs)
         return super().space(kernel)
 
     @property
@@ -51,6 +54,7 @@ class TritonBackEnd(BackEnd):
             has_tensor_cores=True,
             scatters_in_order=False,
             float8_types=self.float8_types,
+            skews_tiles=self.arch.is_nvidia,
         )
 
     @property

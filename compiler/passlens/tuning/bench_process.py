@@ -18,6 +18,7 @@ from passlens.ir.slices import elements_in, span
 from passlens.ir.types import Array, DType, TensorType
 from passlens.kernels.dataflow import operand_indices
 from passlens.kernels.description import Kernel, Matmul
+from passlens.kernels.padding_masks import neutral_masks
 from passlens.linking.weights import as_stored
 from passlens.linking.zero_fills import without_small_zero_fills
 from passlens.platforms import back_end_of
@@ -101,6 +102,7 @@ class _Problem:
         self._weights_are_cold = self._cache_bytes > 0 and isinstance(kernel.core, Matmul)
         # Indices of only 0 and 1 would keep a gathered operand in the cache, so these count through all their values.
         self._choices = operand_indices(kernel)
+        self._masks = neutral_masks(kernel)  # a random mask would have no run of keys that it leaves as they are
         self._addresses: dict[tuple[int, Panels | None, int], int] = {}
         self._replays: dict[str, tuple[Replay, int]] = {}
 
@@ -109,6 +111,8 @@ class _Problem:
         buffer, core = self._kernel.buffers[number], self._kernel.core
         if buffer.largest_lengths:
             return np.array(buffer.largest_lengths, buffer.dtype.numpy)
+        if number in self._masks:
+            return np.full(buffer.size, self._masks[number], self._operands[number].dtype.numpy)
         if choices := self._choices.get(number):
             rounds, counts = np.divmod(np.arange(buffer.size), choices)  # each round starts at another value
             return np.asarray((counts + 3 * rounds) % choices, self._operands[number].dtype.numpy)

@@ -5,7 +5,8 @@ In the generated source, `top` is each query's running maximum and `total` is it
 
 from __future__ import annotations
 
-import math
+import contextlib
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -13,20 +14,23 @@ from passlens.codegen.emitter import Code
 from passlens.codegen.triton import float32_parts, head_slices, tma
 from passlens.codegen.triton.biases import add_bias_after_dot, load_biases
 from passlens.codegen.triton.epilogue import load_early
+from passlens.codegen.triton.key_tiles import load_padding_mask, write_tile_ranges
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.operands import each_step, write_operand
 from passlens.codegen.triton.padding import needed_tiles, return_if_unneeded
+from passlens.codegen.triton.relative_terms import give_relative_terms, start_relative_terms
+from passlens.codegen.triton.softmax import LOG2_E, any_masked_row, normalise, scale_row_max, softmax_step
 from passlens.ir.index import ZERO, Index, Var, unflatten
-from passlens.kernels.attention_masks import WindowMask, logit_scale, with_window_mask_for_tiles
+from passlens.kernels.attention_masks import WindowMask, with_window_mask_for_tiles
+from passlens.kernels.binary_masks import with_binary_mask
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, SoftmaxQdq
 from passlens.kernels.masked_score_bound import ScoreBound
+from passlens.kernels.padding_masks import PaddingMask, with_padding_mask
 from passlens.kernels.spaces.amd.compute_unit import bf16_parts
-from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_tile
+from passlens.kernels.spaces.gpu import AttentionConfig, Tma, head_tile
 from passlens.kernels.spaces.gpu.dependent_launch import Release
 
-_LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
-_COARSE_EXPONENT = 2.0**20  # above this, float32 has few bits left for a fraction
 _ZERO_WEIGHT_GAP = 104.0  # a score so far below the largest has a weight of exactly 0 in float32
 
 
@@ -54,7 +58,13 @@ class _Tiles(Struct, frozen=True):
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
     """Writes the attention with its epilogue, and returns the number of blocks."""
+    reads_masks_ahead = out.arch.is_nvidia and not config.head
+    if reads_masks_ahead:
+        out.kernel, core = with_binary_mask(out.kernel, core)
     out.kernel, window = with_window_mask_for_tiles(out.kernel, core, config.keys)
+    padding = None
+    if reads_masks_ahead:
+        out.kernel, padding = with_padding_mask(out.kernel, core, window, config.keys)
     heads, blocks = core.batch.extent, ceil_div(core.query.extent, config.queries)
     parts = core.split_kv.part.extent if core.split_kv else 1
     grid = Var("block", heads * blocks * parts)
@@ -67,9 +77,11 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
     out.bind(core.batch, batch)
     return_if_unneeded(out, core.batch, batch)
     return_if_unneeded(out, core.query, block * config.queries, config.queries)
+    if padding:
+        load_padding_mask(out, core, padding)
     _start(out, core, config, block)
-    if window:
-        _attend_to_window(out, core, config, window)
+    if window or padding:
+        _attend_to_seen(out, core, config, window, padding)
     elif core.softmax_qdq:
         _attend_in_two_passes(out, core, config, core.softmax_qdq)
     elif core.split_kv:
@@ -77,6 +89,11 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
         _attend_to_part(out, core, config, part, parts)
     else:
         _attend_to_all(out, core, config)
+    if core.is_query_seen is not None:
+        seen = out.value(core.is_query_seen)
+        out.line(f"total = tl.where({seen}, total, 0.0)", f"result = tl.where({seen}, result, 0.0)")
+    if core.averages_masked_rows:
+        _average_masked_rows(out, core, config)
     if config.release == Release.BEFORE_STORING:
         out.release_next()
     _finish(out, core, config)
@@ -106,6 +123,8 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
 
 def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
     """Writes the loop over all keys, for an attention with no keys to skip."""
+    if core.relative_terms:
+        start_relative_terms(out, core, ZERO)
     if core.key.extent > config.keys and (needed := needed_tiles(out, core.key, config.keys)):
         with out.block([f"for step in range({needed}):"], "step"):
             step = Var("step", ceil_div(core.key.extent, config.keys))
@@ -114,6 +133,8 @@ def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig)
     # Whole tiles need no mask. The keys that are left over get a tile no larger than they need, and go first, so that
     # they are loaded together with the queries.
     whole, rest = divmod(core.key.extent, config.keys)
+    if core.relative_terms:  # these need square tiles, in order
+        whole, rest = ceil_div(core.key.extent, config.keys), 0
     if rest:
         size = min(head_tile(max(rest, config.least_side)), config.keys)
         _attend(out, core, config, _Keys("last_", size, Index.of(whole * config.keys // size), core.score))
@@ -172,68 +193,95 @@ def _attend_in_two_passes(
             f"scores = {scores}",
             "new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))",
             'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
-            f"powers = tl.exp2((scores - shift) * {_LOG2_E})",
-            f"total = total * tl.exp2((top - shift) * {_LOG2_E}) + tl.sum(powers, 1, keep_dims=True)",
+            f"powers = tl.exp2((scores - shift) * {LOG2_E})",
+            f"total = total * tl.exp2((top - shift) * {LOG2_E}) + tl.sum(powers, 1, keep_dims=True)",
             "top = new_top",
         )
     with each_step(out, steps) as step:
         if steps > 1:
             take_values(step)
-            out.line(f"powers = tl.exp2(({take_scores(step)} - top) * {_LOG2_E})")
+            out.line(f"powers = tl.exp2(({take_scores(step)} - top) * {LOG2_E})")
         out.line("probabilities = powers * (1.0 / total)")
         out.give(softmax_qdq.probability, "probabilities", "query", "key")
         weights = f"{out.value(softmax_qdq.weight)}.to({type_name(core.operands.dtype)})"
         out.line(f"result = tl.dot({weights}, v, result{precision})")
 
 
-def _attend_to_window(out: TritonEmitter, core: Attention, config: AttentionConfig, window: WindowMask) -> None:
-    """Writes the loops of an attention with a causal or sliding-window mask, which skip the fully masked tiles.
+def _attend_to_seen(
+    out: TritonEmitter, core: Attention, config: AttentionConfig, window: WindowMask | None, padding: PaddingMask | None
+) -> None:
+    """Writes the loops of an attention with a window or a padding mask, which skip the fully masked tiles.
 
-    In the source, the tiles from `first` to `end` reach into the window. Those from `open_first` to `open_end` lie
-    wholly inside it, and need no mask.
+    The open tiles come first, in a loop with no mask. `key_tiles` explains the ranges.
     """
-    size, first_query = config.keys, out.tile_ranges[core.query].start
-    last_query = first_query + (config.queries - 1)
+    size = config.keys
     tiles, whole = ceil_div(core.key.extent, size), core.key.extent // size
-
-    def tile_of(key: Index, limit: int) -> str:
-        if key.high < size:
-            return "0"
-        position = f"tl.maximum({out.index(key)}, 0)" if key.low < 0 else f"({out.index(key)})"
-        return f"tl.minimum({position} // {size}, {limit})" if key.high // size > limit else f"{position} // {size}"
 
     def attend(prefix: str, count: int, score: int, span: _Tiles) -> None:
         end = f"{span.end} - ({span.gap[1]} - {span.gap[0]})" if span.gap else span.end
-        with out.block([f"for {'step' if span.gap else 'tile'} in range({span.first}, {end}):"], "tile"):
+        # After a loop that may take no step, ptxas can lose track of the accumulator, and serialise every wgmma.
+        some = out.block([f"if {span.first} < {end}:"]) if padding else contextlib.nullcontext()
+        with some, out.block([f"for {'step' if span.gap else 'tile'} in range({span.first}, {end}):"], "tile"):
             if span.gap:
                 out.line(f"tile = tl.where(step < {span.gap[0]}, step, step + {span.gap[1]} - {span.gap[0]})")
             _attend(out, core, config, _Keys(prefix, size, Index.of(Var("tile", count)), score, bool(config.tma)))
 
-    ceiling = window.bound and _masked_ceiling(out, core, config, window.bound)
-    out.line(f"end = {tile_of(last_query + (window.high + size), tiles)}")
-    open_end = tile_of(first_query + (window.high + 1), whole)
-    if last_query.high + window.low <= 0:  # causal: the window reaches back to the first key
-        out.line(f"open_end = {open_end}")
-        inner, edges, masked_tiles = _Tiles("0", "open_end"), _Tiles("open_end", "end"), _Tiles("end", str(tiles))
-    else:
-        out.line(
-            f"first = tl.minimum({tile_of(first_query + window.low, tiles)}, end)",
-            f"open_first = tl.minimum({tile_of(last_query + (window.low + size - 1), tiles)}, end)",
-            f"open_end = tl.maximum({open_end}, open_first)",
-        )
-        inner = _Tiles("open_first", "open_end")
-        edges = _Tiles("first", "end", gap=("open_first", "open_end"))
-        masked_tiles = _Tiles("0", str(tiles), gap=("first", "end"))
-    if whole:
-        attend("", whole, window.unmasked_score, inner)
-        _scale_row_max(out, core, window.unmasked_score)
-    attend("edge_", tiles, core.score, edges)
-    if ceiling:
+    ceiling = _masked_ceiling(out, core, config, window.bound).text if window and window.bound else None
+    if padding and padding.ceiling:
+        ceiling = f"tl.maximum({ceiling}, {padding.ceiling})" if ceiling else str(padding.ceiling)
+    from_the_start = write_tile_ranges(out, core, size, window, padding)
+    if core.relative_terms:
+        out.declare("first")
+        start_relative_terms(out, core, Index.of(Var("first", tiles + 1)) * size)
+        attend("", tiles, core.score, _Tiles("first", "end"))
+        return
+    if whole and (mask := padding or window):
+        attend("", whole, mask.unmasked_score, _Tiles("0" if from_the_start else "open_first", "open_end"))
+        scale_row_max(out, core, mask.unmasked_score, core.score)
+    if ceiling is None:
+        edges = _Tiles("open_end", "end") if from_the_start else _Tiles("first", "end", ("open_first", "open_end"))
+        attend("edge_", tiles, core.score, edges)
+        return
+    with _edges_and_then_skipped(out, tiles, ceiling, from_the_start) as span:
+        attend("edge_", tiles, core.score, span)
+
+
+@contextlib.contextmanager
+def _edges_and_then_skipped(out: TritonEmitter, tiles: int, ceiling: str, from_the_start: bool) -> Iterator[_Tiles]:
+    """Opens a loop that takes the tiles on a mask's edges, and then the skipped ones if a key there may have a weight.
+
+    Both rounds share their code, which is most of the kernel's build time.
+    """
+    if from_the_start:
+        out.line("first, open_first = 0, 0")
+    out.line(
+        f"zero = tl.full((), 0, {'tl.int64' if out.int64_indices else 'tl.int32'})",
+        "start, gap, gap_end, stop = zero + first, zero + open_first, zero + open_end, zero + end",
+        f"skipped = zero + {tiles} - (end - first)",
+    )
+    with out.block(["while stop - start - (gap_end - gap) + skipped > 0:"]):
+        yield _Tiles("start", "stop", ("gap", "gap_end"))
         leads = f"top[:, None] - {ceiling}"
         if inside := out.limit("query"):
             leads = f"tl.where({inside}, {leads}, {_ZERO_WEIGHT_GAP})"
-        with out.block([f"if tl.min({leads}) < {_ZERO_WEIGHT_GAP}:  # a skipped key may have a weight after all"]):
-            attend("hidden_", tiles, core.score, masked_tiles)
+        out.line(
+            "start, gap, gap_end = zero, zero + first, zero + end",
+            f"stop = gap_end - gap + tl.where(tl.min({leads}) < {_ZERO_WEIGHT_GAP}, skipped, zero)",
+            "skipped = zero",
+        )
+
+
+def _average_masked_rows(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
+    """Gives each query that saw no key the sum of all values, with the number of keys as its total."""
+    steps, dtype = ceil_div(core.key.extent, config.keys), type_name(core.operands.dtype)
+    with out.block([f"if {any_masked_row(out)}:"]):
+        out.line(f"ones = tl.broadcast_to((total == 0.0).to({dtype}), ({config.queries}, {config.keys}))")
+        # The values have the shared memory of the keys too.
+        with out.block([f"for step in tl.range({steps}, num_stages={2 * config.stages}):"], "step"):
+            out.tile(core.key, config.keys, 0, Index.of(Var("step", steps)), "any_key_v")
+            write_operand(out, "any_v", core.v, core, (core.key, core.width), core.key, bool(config.tma))
+            out.line("result = tl.dot(ones, any_v, result)")
+        out.line(f"total = tl.where(total == 0.0, {float(core.key.extent)}, total)")
 
 
 def _masked_ceiling(out: TritonEmitter, core: Attention, config: AttentionConfig, bound: ScoreBound) -> Code:
@@ -245,22 +293,6 @@ def _masked_ceiling(out: TritonEmitter, core: Attention, config: AttentionConfig
             out.line("query_size = tl.sum(tl.abs(q.to(tl.float32)), 1, keep_dims=True)")
         out.give(bound.query_size, "query_size", "query")
     return out.value(bound.ceiling)
-
-
-def exponent_scale(out: TritonEmitter, core: Attention, score: int) -> float | None:
-    """Returns the score's scale if that can be merged into the factor of `exp2`, or else None.
-
-    The score must only scale the logit. Merging takes one instruction in place of three, but rounds the shift coarsely,
-    which is acceptable only with half-precision operands. In such tiles, `top` is the largest logit and not the largest
-    score.
-    """
-    return logit_scale(out.kernel, core, score) if core.operands.dtype.is_half else None
-
-
-def _scale_row_max(out: TritonEmitter, core: Attention, score: int) -> None:
-    """Turns `top` from the largest logit into the largest score, after tiles that used `exponent_scale`."""
-    if (scale := exponent_scale(out, core, score)) not in (None, 1):
-        out.line(f"top = top * {scale}")
 
 
 def _attend(out: TritonEmitter, core: Attention, config: AttentionConfig, keys: _Keys) -> None:
@@ -304,6 +336,8 @@ def _attend_with_whole_heads(out: TritonEmitter, core: Attention, keys: _Keys) -
     out.resume(core.key, along_columns)
     logits = out.fresh("logits")
     load_biases(out, core, keys.score, along_rows, keys.by_tma)
+    if core.relative_terms:
+        give_relative_terms(out, core, keys.by_tma)
     if cuts:
         float32_parts.cut(out, k, cuts)
         float32_parts.dot(out, logits, "q", k, f"tl.zeros((q.shape[0], {keys.size}), tl.float32)", cuts)
@@ -320,52 +354,11 @@ def _attend_with_whole_heads(out: TritonEmitter, core: Attention, keys: _Keys) -
         out.line(f"result = tl.dot({rounded_weights}, {v}, result * rescale{precision})")
 
 
-def softmax_step(out: TritonEmitter, core: Attention, score: int, logits: str, name: str, prefix: str) -> str:
-    """Writes `new_top`, `rescale` and the new `total` for the tile of keys `name`. Returns its rounded weights."""
-    weights, masked, scale = f"{prefix}weights", f"{prefix}scores", exponent_scale(out, core, score)
-    scores = logits if scale else out.value(score).text
-    if inside := out.limit(name):
-        out.line(f'{masked} = tl.where({inside}, {scores}, float("-inf"))')
-        scores = masked
-    out.line(
-        f"new_top = tl.maximum(top, {out.tensors}.max({scores}, 1))",
-        'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
-    )
-    rate, exponent = str(_LOG2_E), f"({scores} - shift[:, None]) * {_LOG2_E}"
-    if scale:
-        # Rounding a huge shift would overflow the weights, so such a row is scaled by a power of two, which is exact.
-        # Its softmax is equally sharp either way: rounding the operands has already moved such logits by hundreds.
-        usual = scale * _LOG2_E
-        out.line(
-            f"rate = tl.where(tl.abs(shift) < {_COARSE_EXPONENT / usual}, {usual}, {2.0 ** round(math.log2(usual))})"
-        )
-        rate, exponent = "rate", f"{scores} * rate[:, None] - (shift * rate)[:, None]"
-    # Dividing by the sum of the rounded weights cancels their rounding error for any offset that the values share. That
-    # takes a conversion for each score, so only kernels with few queries do it: they are memory-bound anyway.
-    rounded_weights = f"{weights}.to({type_name(core.operands.dtype)})"
-    summed = (
-        f"{rounded_weights}.to(tl.float32)"
-        if core.operands.dtype.is_half and core.query.extent <= MIN_TILE
-        else weights
-    )
-    out.line(
-        f"{weights} = tl.exp2({exponent})",
-        f"rescale = tl.exp2((top - shift) * {rate})[:, None]",
-        f"total = total * rescale + {out.tensors}.sum({summed}, 1, keep_dims=True)",
-    )
-    return rounded_weights
-
-
-def normalise(out: TritonEmitter, core: Attention, result: str = "result") -> None:
-    scaled = f"{result} * (1.0 / total)"
-    out.line(f"{result} = tl.where(total > 0.0, {scaled}, 0.0)" if core.zero_masked_rows else f"{result} = {scaled}")
-
-
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
     """Normalises the result, unless a split-KV tail will, and writes the epilogue and the stores."""
     stores = [store for store in out.kernel.stores if not core.copies(store)]
     if core.split_kv:
-        _scale_row_max(out, core, core.score)
+        scale_row_max(out, core, core.score)
         out.line("top_column = top[:, None]")
         out.give(core.split_kv.row_max, "top_column", "query")
         out.give(core.split_kv.total, "total", "query")

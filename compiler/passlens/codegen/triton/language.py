@@ -131,6 +131,7 @@ class TritonEmitter(Emitter):
         self._limits: dict[str, Bound] = {}  # the bound that keeps each loop variable within the problem
         self.tile_ranges: dict[Var, TileRange] = {}  # the latest range of each of the description's variables
         self.maps: dict[str, TensorMap] = {}  # by argument name
+        self._functions: dict[str, Sequence[str]] = {}  # the bodies of a schedule's own functions, by signature
 
     def program_id(self) -> str:
         return self._as_index_type("tl.program_id(0)")
@@ -216,6 +217,18 @@ class TritonEmitter(Emitter):
         self.tile_ranges[variable] = TileRange(lanes.name, Index.of(step) * lanes.extent, lanes.extent)
         self.bind(variable, index)
 
+    def slide(self, variable: Var, tile_range: TileRange, axis: int) -> None:
+        """Runs `variable` along one axis of a tile, over a range that may begin below zero."""
+        self.lanes(tile_range.name, tile_range.size, axis)
+        index = tile_range.start + Index.of(Var(tile_range.name, tile_range.size))
+        self._limits[tile_range.name] = Bound(index, variable.extent)
+        self.tile_ranges[variable] = tile_range
+        self.bind(variable, index)
+
+    def add_function(self, signature: str, body: Sequence[str]) -> None:
+        """Defines a function that the kernel calls."""
+        self._functions[signature] = body
+
     def map_argument(self, hint: str, tensor_map: TensorMap) -> str:
         """Returns the name of the argument that holds this tensor map, and adds the argument if it is new."""
         name = f"{hint}_tiles"
@@ -245,6 +258,7 @@ class TritonEmitter(Emitter):
         notes = [self._note(name, each) for name, each in self.maps.items()]
         body = "\n".join(INDENT + line for line in (*notes, *self.body()))
         functions = helper_functions(body)
+        functions += (f"\n{INDENT}".join([f"def {head}:", *lines]) for head, lines in self._functions.items())
         arguments = [*(buffer.name for buffer in self.kernel.buffers), *self.maps]
         functions.append(f"def {self.kernel.name}({', '.join(arguments)}):\n{body}")
         imports = "import triton\nimport triton.language as tl\n"

@@ -15,19 +15,21 @@ from contextlib import contextmanager
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.triton import gluon, tma
-from passlens.codegen.triton.attention import exponent_scale, normalise, softmax_step
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.gluon import GluonEmitter
 from passlens.codegen.triton.language import TileRange, converted
+from passlens.codegen.triton.softmax import any_masked_row, normalise, scale_row_max, softmax_step
 from passlens.ir.index import ZERO, Index, Var, unflatten
-from passlens.kernels.config import ceil_div
+from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.padding_masks import PaddingMask
 from passlens.kernels.spaces.gpu import AttentionConfig, head_tile
 from passlens.kernels.specialised_attention import TEAM_QUERIES, specialised_attention
 from passlens.kernels.tma_views import StridedArray
 from passlens.runtime.binary import TensorMap
 
 _CONSUMER_REGISTERS = 240
+_VECTOR, _SUMMED_ELEMENTS = 8, 64 * 128  # of the values: what a thread loads at once, and what a consumer does
 _BARRIERS = "q_filled, q_emptied, k_filled, k_emptied, v_filled, v_emptied"
 
 
@@ -38,7 +40,7 @@ class _SpecialisedAttention:
         self.queries = config.queries
         found = specialised_attention(kernel, core, self.queries, config.keys)
         assert found
-        self.found, self.core, self.config, self.arch = found, core, config, arch
+        self.found, self.core, self.config, self.arch = found, found.core, config, arch
         self.blocks, self.key_tiles = ceil_div(core.query.extent, self.queries), ceil_div(core.key.extent, config.keys)
         self.tiles = core.batch.extent * self.blocks
         self.grid = min(self.tiles, arch.units)
@@ -125,11 +127,16 @@ class _SpecialisedAttention:
             "of_weights: gl.constexpr = gl.DotOperandLayout(0, of_result, 2)",
             f"unused = gl.zeros(({TEAM_QUERIES}, {config.keys}), gl.float32, of_scores)",
         )
+        if core.averages_masked_rows:
+            threads = [32 * _VECTOR // width, width // _VECTOR]
+            out.line(f"of_values: gl.constexpr = gl.BlockedLayout([1, {_VECTOR}], {threads}, [4, 1], [1, 0])")
         out.declare("team")
-        inner_score = causal.unmasked_score if causal else core.score
+        inner_score = mask.unmasked_score if (mask := self.found.padding or causal) else core.score
         with self._each_tile(out) as block:
             queries = block * config.teams + Index.of(Var("team", config.teams))
             _enter(out, core.query, "query", queries, TEAM_QUERIES, 0, "of_scores")
+            if self.found.padding:
+                self._find_open_keys(out, self.found.padding)
             out.line(
                 f'top = gl.full(({TEAM_QUERIES},), float("-inf"), gl.float32, gl.SliceLayout(1, of_scores))',
                 f"total = gl.zeros(({TEAM_QUERIES}, 1), gl.float32, of_scores)",
@@ -138,15 +145,15 @@ class _SpecialisedAttention:
             )
             last = Index.of(Var("last", self.key_tiles)) if causal else Index.of(self.key_tiles - 1)
             self._step(out, last, core.score, is_first=True)
-            scales = [exponent_scale(out, core, score) or 1 for score in (core.score, inner_score)]
-            if scales[0] != scales[1]:
-                out.line(f"top = top * {scales[0] / scales[1]}")
+            scale_row_max(out, core, core.score, inner_score)
             with out.block(["for step in range(last):"], "step", "number"):
                 out.line("number = last - 1 - step")
                 self._step(out, Index.of(Var("number", max(self.key_tiles - 1, 1))), inner_score, is_first=False)
             out.line("mbarrier.arrive(q_emptied.index(0))")
             self._issue_values(out)
             self._await_values(out)
+            if core.averages_masked_rows:
+                self._average_masked_rows(out)
             out.line("total = gl.convert_layout(total, of_result)")
             normalise(out, core)
             _enter(out, core.query, "row", queries, TEAM_QUERIES, 0, "of_result")
@@ -177,12 +184,42 @@ class _SpecialisedAttention:
             "gl.thread_barrier()",
             "mbarrier.arrive(k_emptied.index(slot))",
         )
+        if found.padding and not is_first:
+            with out.block([f"if (number + 1) * {config.keys} > open_end:"], "masked_key"):
+                _enter(out, core.key, "masked_key", number, config.keys, 1, "of_scores")
+                is_open = f"{out.value(found.padding.mask)} == {out.value(found.padding.neutral)}"
+                out.line(f'{logits} = tl.where({is_open}, {logits}, float("-inf"))')
         out.give(core.logit, logits, "query", name)
         rounded = softmax_step(out, core, score, logits, name, "")
         if not is_first:
             self._await_values(out)
             out.line("result = result * gl.convert_layout(rescale, of_result)")
         out.line(f"operand = gl.convert_layout({rounded}, of_weights)", "top = new_top", "count += 1")
+
+    def _find_open_keys(self, out: GluonEmitter, padding: PaddingMask) -> None:
+        """Writes `open_end`, the first key that the padding mask hides. Each warp reads the whole mask for itself."""
+        keys, size = self.core.key.extent, power_of_two(self.core.key.extent)
+        layout = f"gl.SliceLayout(0, gl.BlockedLayout([1, {min(size // 32, 16)}], [1, 32], [4, 1], [1, 0]))"
+        out.enter_range(self.core.key, TileRange("every_key", ZERO, size), None, f"gl.arange(0, {size}, {layout})")
+        is_open = f"{out.value(padding.mask)} == {out.value(padding.neutral)}"
+        out.line(f"open_end = gl.min(gl.where({is_open}, {keys}, every_key))")
+
+    def _average_masked_rows(self, out: GluonEmitter) -> None:
+        """Gives each query that saw no key the sum of all values. That is rare, so the consumer loads them itself."""
+        core, width = self.core, head_tile(self.core.width.extent)
+        size = min(_SUMMED_ELEMENTS // width, head_tile(core.key.extent))
+        steps = ceil_div(core.key.extent, size)
+        with out.block([f"if {any_masked_row(out)}:"]):
+            out.line(f"sums = gl.zeros(({width},), gl.float32, gl.SliceLayout(0, of_values))")
+            with out.block([f"for part in range({steps}):"], "part"):
+                _enter(out, core.key, "any_key", Index.of(Var("part", steps)), size, 0, "of_values")
+                _enter(out, core.width, "any_width", ZERO, width, 1, "of_values")
+                out.line(f"sums += gl.sum({out.value(core.v)}, 0)")
+            out.line(
+                "row_of_sums = gl.convert_layout(sums, gl.SliceLayout(0, of_result))[None, :]",
+                "result = gl.where(gl.convert_layout(total, of_result) == 0.0, row_of_sums, result)",
+                f"total = gl.where(total == 0.0, {float(core.key.extent)}, total)",
+            )
 
     def _issue_values(self, out: GluonEmitter) -> None:
         stages = self.config.stages

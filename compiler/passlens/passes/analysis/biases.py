@@ -30,13 +30,15 @@ def scores_of(kernel: Node) -> Node | None:
 def score_operands(kernel: Node) -> set[Node]:
     """Returns the operands of a large attention that its scores read beside the logits."""
     tensors = operands_of(kernel)
-    return {tensors[node] for node in _beside_logits(kernel) if node in tensors}
+    return {tensors[node] for node in _beside_logits_if_large(kernel) if node in tensors}
 
 
 def gather_indices(kernel: Node) -> Iterator[Node]:
     """Yields the operands of a large attention that hold the indices of a gathered bias."""
     tensors = operands_of(kernel)
-    indices = (views.under_views(node.inputs[1]) for node in _beside_logits(kernel) if isinstance(node.op, views.Take))
+    indices = (
+        views.under_views(node.inputs[1]) for node in _beside_logits_if_large(kernel) if isinstance(node.op, views.Take)
+    )
     return (tensors[node] for node in indices if node in tensors)
 
 
@@ -55,9 +57,15 @@ def small_biases(kernel: Node) -> Iterator[Node]:
             yield tensor
 
 
-def _beside_logits(kernel: Node) -> set[Node]:
-    scores = scores_of(kernel)
-    return upstream([scores] if scores else [], lambda node: () if isinstance(node.op, ops.Dot) else node.inputs)
+def beside_logits(attention: ops.Fused) -> set[Node]:
+    """Returns the nodes from which an attention computes its scores, up to its matmuls."""
+    scores = (node.inputs[0] for node in attention.body.nodes if isinstance(node.op, ops.Softmax))
+    return upstream(scores, lambda node: () if isinstance(node.op, ops.Contraction) else node.inputs)
+
+
+def _beside_logits_if_large(kernel: Node) -> set[Node]:
+    assert isinstance(kernel.op, ops.Fused)
+    return beside_logits(kernel.op) if scores_of(kernel) else set()
 
 
 def _terms(node: Node) -> Sequence[Node]:

@@ -16,6 +16,7 @@ from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.lengths import Bounded, Lengths, Slot, lengths_of
 from passlens.ir.ops import Limit
+from passlens.ir.relative_dot import RelativeDot
 from passlens.ir.types import Shape
 from passlens.passes.base import Context
 from passlens.passes.rebuild import Rebuilder
@@ -119,6 +120,8 @@ def _kept_axes(node: Node, number: int) -> dict[int, int]:
             kept = (axis for axis in axes if axis not in reduced)
         case ops.Dot():
             kept = (*axes[:-2], axes[-2:][number])
+        case RelativeDot(_, of_keys) if number == 0:
+            return {axis: axis for axis in axes[:-2]} | {axes[-1 if of_keys else -2]: axes[-2]}
         case ops.Conv() | views.Piece() if number == 0:
             kept = [0]
     return {axis: axis for axis in kept}

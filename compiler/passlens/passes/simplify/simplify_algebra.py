@@ -103,12 +103,14 @@ def _without_scale(node: Node, rewriter: Rewriter) -> tuple[Node, float]:
     while isinstance(source.op, views.Rearrangement) and rewriter.used_once(source):
         between.append(source)
         source = source.inputs[0]
-    for x, other in either_order(source) if ops.is_fn(source, Fn.MUL) and rewriter.used_once(source) else ():
+    divides = ops.is_fn(source, Fn.DIV)
+    pairs = [source.inputs] if divides else either_order(source) if ops.is_fn(source, Fn.MUL) else []
+    for x, other in pairs if rewriter.used_once(source) else ():
         # Attention scales a plain view. Any other scale fuses where it is, and may be what keeps fp16 in range.
         if isinstance(x.op, views.View) and (scale := build.uniform_value(other)) is not None and _is_moderate(scale):
             for view in reversed(between):
                 x = view.with_inputs([x])
-            return x, scale
+            return x, 1 / scale if divides else scale
     return node, 1
 
 

@@ -152,7 +152,13 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def _for_teams(self, config: AttentionConfig) -> SpecialisedAttention | None:
         if not self.arch.has_warp_specialisation:
             return None
-        return specialised_attention(self.kernel, self.core, config.queries, config.keys)
+        if (tile := (config.queries, config.keys)) not in self._specialised:
+            self._specialised[tile] = specialised_attention(self.kernel, self.core, *tile)
+        return self._specialised[tile]
+
+    @functools.cached_property
+    def _specialised(self) -> dict[tuple[int, int], SpecialisedAttention | None]:
+        return {}
 
     def kv_splits(self, config: AttentionConfig) -> int:
         return ceil_div(ceil_div(self.core.key.extent, config.keys), self._steps(config))
@@ -178,7 +184,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
         if config.teams and not self._for_teams(config):
             reason = "warp specialisation needs an sm_90 GPU, half-precision operands that TMA can copy, and no keys "
-            return SkipReason(SkipKind.DOES_NOT_APPLY, reason + "to skip but those under a plain causal mask")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason + "to skip but those that a causal mask surely hides")
         if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
         if config.head and (self.core.softmax_qdq or self.core.operands.are_8_bit):
