@@ -5,6 +5,7 @@ The axes are resized one after another, using tables of indices and weights that
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -19,6 +20,9 @@ from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.symbolic import combine, largest, varies
 from passlens.ir.types import Array, DType
+
+# A sum of up to this many taps is written out. It is then pointwise, and can share a kernel with other work.
+_MAX_WRITTEN_TAPS = 4
 
 
 class _Axis(Struct, frozen=True):
@@ -143,13 +147,18 @@ def _nearest(call: Call, x: Node, axis: _Axis, points: Array, rule: str) -> Node
     picked, repeats = rounded.clip(0, axis.size - 1).astype(np.int32), axis.resized // axis.size
     if not np.array_equal(picked, np.arange(axis.size).repeat(repeats)):
         return build.take(x, axis.table(picked), axis.number)
+    return _repeated(x, axis)
+
+
+def _repeated(x: Node, axis: _Axis) -> Node:
+    """Resizes one axis by a whole factor, by repeating each element."""
     outer, size, inner = x.shape[: axis.number], x.shape[axis.number], x.shape[axis.number + 1 :]
-    repeated = build.broadcast(reshape(x, (*outer, size, 1, *inner)), (*outer, size, repeats, *inner))
+    repeated = build.broadcast(reshape(x, (*outer, size, 1, *inner)), (*outer, size, axis.resized // axis.size, *inner))
     return reshape(repeated, (*outer, axis.length, *inner))
 
 
 def _interpolate(call: Call, x: Node, axis: _Axis, points: Array, cubic: bool) -> Node:
-    """Resizes one axis by linear or cubic interpolation, as a gather followed by a weighted sum."""
+    """Resizes one axis by linear or cubic interpolation, as a weighted sum of gathers."""
     squeeze = min(axis.scale, 1) if call.attribute("antialias", 0) else 1
     radius = math.ceil((2 if cubic else 1) / squeeze)
     taps = np.floor(points)[:, None] + np.arange(1 - radius, radius + 1)
@@ -163,6 +172,13 @@ def _interpolate(call: Call, x: Node, axis: _Axis, points: Array, cubic: bool) -
         weights = weights * ((taps >= 0) & (taps < axis.size))
     total = weights.sum(axis=1, keepdims=True)
     weights = (weights / np.where(total == 0, 1, total)).reshape(*taps.shape, *[1] * (x.rank - axis.number - 1))
-    neighbours = build.take(x, axis.table(taps.clip(0, axis.size - 1), DType.I32), axis.number)
+    sources = taps.clip(0, axis.size - 1)
+    if axis.size == 1 and total.all():
+        return _repeated(x, axis)
+    if 2 * radius <= _MAX_WRITTEN_TAPS:
+        pixels = (build.take(x, axis.table(tap, DType.I32), axis.number) for tap in sources.T)
+        shares = (axis.table(tap, x.dtype) for tap in weights.swapaxes(0, 1))
+        return functools.reduce(build.add, map(build.mul, pixels, shares))
+    neighbours = build.take(x, axis.table(sources, DType.I32), axis.number)
     interpolated = build.reduce(ReduceOp.SUM, build.mul(neighbours, axis.table(weights, x.dtype)), [axis.number + 1])
     return reshape(interpolated, (*x.shape[: axis.number], axis.length, *x.shape[axis.number + 1 :]))
