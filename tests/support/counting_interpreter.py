@@ -7,6 +7,8 @@ import runpy
 import sys
 from unittest import mock
 
+import numpy as np
+
 from passlens.runtime import interpreter, targets
 from passlens.system import processes
 
@@ -15,7 +17,7 @@ from passlens.system import processes
 def counting_interpreter():
     """Makes the `interpreter` target count. Yields a function that returns the counts since its last call.
 
-    The counts are "loads", in elements read through pointers, and "dots", in matmuls of tiles.
+    The counts are "loads", in elements read through pointers, "dots", in matmuls of tiles, and "atomics", in elements.
     """
     services = []
 
@@ -33,11 +35,12 @@ def counting_interpreter():
 
 
 def serve_with_counts(module):
-    """Runs the real interpreter's process, with its loads and dots wrapped."""
+    """Runs the real interpreter's process, with its loads, dots and atomics wrapped."""
     from triton.runtime.interpreter import InterpreterBuilder
 
     counts = collections.Counter()
     load, dot, serve = InterpreterBuilder.create_masked_load, InterpreterBuilder.create_dot, processes.serve
+    atomic = InterpreterBuilder.create_atomic_rmw
 
     def counted_load(builder, pointers, mask, *rest):
         counts["loads"] += int(mask.data.sum())
@@ -46,6 +49,10 @@ def serve_with_counts(module):
     def counted_dot(*arguments):
         counts["dots"] += 1
         return dot(*arguments)
+
+    def counted_atomic(builder, operation, pointers, values, mask, *rest):
+        counts["atomics"] += int(np.broadcast_to(mask.data, pointers.data.shape).sum())
+        return atomic(builder, operation, pointers, values, mask, *rest)
 
     def take_counts():
         taken = counts.copy()
@@ -57,6 +64,7 @@ def serve_with_counts(module):
         serve(service)
 
     InterpreterBuilder.create_masked_load, InterpreterBuilder.create_dot = counted_load, counted_dot
+    InterpreterBuilder.create_atomic_rmw = counted_atomic
     processes.serve = serve_counts_too
     runpy.run_module(module, run_name="__main__")
 

@@ -11,11 +11,11 @@ from passlens.kernels.description import Matmul, Store
 def summed_axis(store: Store, core: Matmul) -> tuple[Var, int]:
     """Returns the variable along which the store's address stays the same longest, and the length of those runs."""
     return max(
-        ((variable, _steady_run(store.index, variable)) for variable in (core.m, core.column)), key=lambda pair: pair[1]
+        ((variable, steady_run(store.index, variable)) for variable in (core.m, core.column)), key=lambda pair: pair[1]
     )
 
 
-def _steady_run(index: Index, variable: Var) -> int:
+def steady_run(index: Index, variable: Var) -> int:
     """Returns the length of the aligned runs of a variable within which the index does not change."""
     lengths = [variable.extent]
     # A digit can change only at multiples of its divisor, once the variable's own scale is divided out.

@@ -2,31 +2,98 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+from collections.abc import Iterator
+
 from msgspec import Struct
 
-from passlens.codegen.emitter import Code, joined
-from passlens.codegen.triton.language import TritonEmitter
-from passlens.ir.index import ZERO, Bound, Var
+from passlens.codegen.accumulation import steady_run
+from passlens.codegen.emitter import Code
+from passlens.codegen.triton.language import TileRange, TritonEmitter
+from passlens.ir.index import ZERO, Bound, Index, Var
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Apply, Convert, Matmul, Store
 
+_BRANCH = "run"  # a loop variable in name only, which keeps a run's sums inside the branch for that run
+_FEW_RUNS = 4  # each run costs a masked sum; with more, the second side of a tile is summed in equal chunks
+
+
+class _Run(Struct, frozen=True):
+    """The part of a tile's side whose elements are added to one address."""
+
+    first: Index  # the variable's value at the start of the run
+    chosen: str  # the test that an element belongs to the run, or empty if all do
+    exists: tuple[Bound, ...]
+
+
+class _Side(Struct, frozen=True):
+    """One side of the current tile, along which a store's address stays the same in runs of `run`."""
+
+    out: TritonEmitter
+    variable: Var
+    run: int
+
+    @property
+    def range(self) -> TileRange:
+        return self.out.tile_ranges[self.variable]
+
+    @property
+    def run_count(self) -> int:
+        """The most runs that a tile can touch."""
+        if self.run % self.range.size == 0 and self.range.start % self.range.size == ZERO:
+            return 1
+        return min(ceil_div(self.range.size - 1, self.run) + 1, self.variable.extent // self.run)
+
+    def runs(self) -> Iterator[_Run]:
+        out, (name, start, size) = self.out, (self.range.name, self.range.start, self.range.size)
+        for number in range(self.run_count):
+            which = start // self.run + number
+            within = f"{name} // {self.run} == {out.index(which)}" if self.run_count > 1 else None
+            chosen = " & ".join(f"({test})" for test in (out.limit(name), within) if test)
+            reached = [Bound(start % self.run + size - 1 - number * self.run, self.run + size)] if number else []
+            yield _Run(which * self.run, chosen, (Bound(which, self.variable.extent // self.run), *reached))
+
+    def at(self, index: Index, first: Index) -> Index:
+        """Returns the index with this side's index vector replaced."""
+        return index.substitute({Var(self.range.name, self.variable.extent): first})
+
 
 def sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run: int) -> None:
-    """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
-    other, axis = (out.tile_ranges[core.column], 0) if variable == core.m else (out.tile_ranges[core.m], 1)
-    tile_range, runs = out.tile_ranges[variable], variable.extent // run
-    aligned = runs == 1 or (run % tile_range.size == 0 and tile_range.start % tile_range.size == ZERO)
-    for number in range(1 if aligned else min(ceil_div(tile_range.size - 1, run) + 1, runs)):
-        which = tile_range.start // run + number
-        within = None if aligned else f"{tile_range.name} // {run} == {out.index(which)}"
-        chosen = " & ".join(f"({test})" for test in (out.limit(tile_range.name), within) if test)
-        name = _Sums(out, variable, axis, chosen).of(store.value, in_float32=core.operands.dtype.is_half)
-        index = out.index(out.bound(store.index).substitute({Var(tile_range.name, variable.extent): which * run}))
-        tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
-        mask = joined(" & ".join(map(str, tests)), tests) if tests else None
-        out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
+    """Sums the tile's elements that share an address, and adds those sums to memory.
+
+    The address stays the same for runs of `run` along the variable. If it does along the other side too, as for a
+    group norm, the tile is summed both ways: atomic additions to one address take turns.
+    """
+    other = core.column if variable == core.m else core.m
+    first, second = _Side(out, variable, run), _Side(out, other, steady_run(store.index, other))
+    if other == core.column and second.run_count == 1:
+        first, second = second, first  # a thread holds many columns of few rows, so these sums are the cheaper ones
+    axis = 0 if first.variable == core.m else 1
+    for each in first.runs():
+        exists = out.condition(each.exists)
+        with out.block([f"if {exists}:"], _BRANCH) if exists else contextlib.nullcontext():
+            sums = _Sums(out, first.variable, axis, each.chosen).of(store.value, core.operands.dtype.is_half)
+            _add_vector(second, store, sums, first.at(out.bound(store.index), each.first))
+
+
+def _add_vector(side: _Side, store: Store, sums: str, index: Index) -> None:
+    """Adds a vector of sums along one side to memory, after summing its neighbours that share an address."""
+    out, lanes = side.out, side.range
+    if side.run > 1 and side.run_count <= _FEW_RUNS:
+        for each in side.runs():
+            total = Code(f"tl.sum({f'tl.where({each.chosen}, {sums}, 0.0)' if each.chosen else sums})")
+            out.masked_store(store, out.index(side.at(index, each.first)), total, out.condition(each.exists))
+        return
+    chunk = math.gcd(side.run, lanes.size, lanes.start.constant, *(scale for _, scale in lanes.start.terms))
+    if chunk > 1:
+        chunks = Var(out.fresh("chunk"), side.variable.extent // chunk)
+        lanes = TileRange(chunks.name, lanes.start // chunk, lanes.size // chunk)
+        out.enter_range(chunks, lanes, None)
+        sums, index = f"tl.sum(({sums}).reshape({lanes.size}, {chunk}), 1)", side.at(index, Index.of(chunks) * chunk)
+    out.masked_store(store, out.index(index), Code(sums, frozenset([lanes.name])), out.limit(lanes.name))
 
 
 class _Sums(Struct, frozen=True):
@@ -53,12 +120,13 @@ class _Sums(Struct, frozen=True):
         total = self._sum("tile_sum", x)
         if not is_square:
             return f"{total}.to(tl.float64)"
-        count = str(self.out.tile_ranges[self.variable].size)
+        share = wide_share = repr(1 / self.out.tile_ranges[self.variable].size)
         if self.chosen:
             count = f"tl.maximum({self._sum('count', Code('1.0', x.variables))}, 1.0)"
-        centred = self.out.define("centred", DType.F32, Code(f"{x} - {total} / {count}", x.variables))
+            share, wide_share = f"(1.0 / {count})", f"(1.0 / {count}.to(tl.float64))"
+        centred = self._define("centred", Code(f"{x} - {total} * {share}", x.variables))
         squares = self._sum("squares", Code(f"{centred} * {centred}", x.variables))
-        return f"{squares}.to(tl.float64) + {total}.to(tl.float64) * {total}.to(tl.float64) / {count}"
+        return f"{squares}.to(tl.float64) + {total}.to(tl.float64) * {total}.to(tl.float64) * {wide_share}"
 
     def _widened(self, number: int) -> int | None:
         """Returns the float32 value that this value converts to float64, or None if it is no such conversion."""
@@ -70,4 +138,7 @@ class _Sums(Struct, frozen=True):
 
     def _sum(self, hint: str, terms: Code) -> Code:
         text = f"tl.where({self.chosen}, {terms}, 0.0)" if self.chosen else terms.text
-        return self.out.define(hint, DType.F32, Code(f"tl.sum({text}, {self.axis}, keep_dims=True)", terms.variables))
+        return self._define(hint, Code(f"tl.sum({text}, {self.axis}, keep_dims=True)", terms.variables))
+
+    def _define(self, hint: str, code: Code) -> Code:
+        return self.out.define(hint, DType.F32, Code(code.text, code.variables | {_BRANCH}))
