@@ -9,8 +9,9 @@ from passlens.codegen.emitter import Code
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.language import TritonEmitter, converted
 from passlens.ir.index import Var
+from passlens.ir.ops import Fn
 from passlens.ir.types import DType
-from passlens.kernels.description import Attention, Load, Matmul
+from passlens.kernels.description import Apply, Attention, Kernel, Load, Matmul
 from passlens.kernels.tma_views import operand_view
 
 
@@ -50,9 +51,20 @@ def operand_code(out: TritonEmitter, number: int, over: Var) -> tuple[Code, DTyp
     if isinstance(value, Load) and value.fill == 0:
         return out.stored_load(value, summed), out.kernel.buffers[value.buffer].dtype
     code = out.value(number)
-    if inside := out.limit(summed):
+    if not _is_zero_beyond(out.kernel, number, over) and (inside := out.limit(summed)):
         code = Code(
             f"tl.where({inside}, {code}, {0.0 if value.dtype.is_float else out.literal(0, value.dtype)})",
             code.variables | inside.variables,
         )
     return code, value.dtype
+
+
+def _is_zero_beyond(kernel: Kernel, number: int, over: Var) -> bool:
+    """Returns whether a value is 0 where `over` is out of range, because its loads then give 0.
+
+    Such a prologue needs no selection, which would keep Triton from computing it in the tensor cores' own layout.
+    """
+    value = kernel.values[number]
+    if isinstance(value, Apply) and value.fn in (Fn.ADD, Fn.SUB, Fn.MUL, Fn.RELU, Fn.MAX):
+        return all(_is_zero_beyond(kernel, argument, over) for argument in value.arguments)
+    return isinstance(value, Load) and value.fill == 0 and over in value.index.atoms()
