@@ -120,6 +120,13 @@ def test_auto_keeps_nothing_of_a_model_that_passes(compiled):
     assert (kept.nodes, kept.search.trials, kept.search.passed) == ([], 1, True)
 
 
+def test_auto_does_not_blame_the_precision_when_nothing_can_be_compared(compiled):
+    m = graphs.Scoped()
+    output = m.at("fc").MatMul(m.input(value=np.full((4, 8), np.nan, np.float32)), m.weights(8, 8))
+    with pytest.warns(UserWarning, match="kept no layer.*nothing but NaN"):
+        assert compiled((m, output), ["auto"]).kept_float32.search.trials == 1
+
+
 def test_python_is_warned_when_keeping_has_no_effect(compiled):
     with pytest.warns(UserWarning, match="has no effect without --precision") as caught:
         compiled(graphs.large_residual(), ["block.1/down"], precision="native")

@@ -96,6 +96,8 @@ class _Search:
             search.nodes, search.passed = [name for name in self._all_nodes() if name in kept], True
             if self._timed:
                 self._time(search, first.inputs)
+        elif (check := first.run.verification).empty:
+            self._recorder.warn(f"--keep-float32 auto kept no layer, because it had nothing to go by: {check.message}.")
         elif not first.passed:
             self._recorder.warn(
                 "--keep-float32 auto kept no layer, because verification does not pass even with all in float32."
