@@ -139,8 +139,16 @@ def test_a_missing_tool_gets_the_remedy(monkeypatch, tmp_path):
     with pytest.raises(CountersError, match=r"not installed.*PASSLENS_NCU"):
         ncu.find()
     monkeypatch.setenv("PASSLENS_NCU", str(tmp_path / "none"))
-    with pytest.raises(CountersError, match="cannot be run"):
+    with pytest.raises(CountersError, match="cannot be run") as caught:
         ncu.find()
+    assert str(tmp_path) not in str(caught.value)  # it becomes a warning, which reports show
+
+
+def test_a_tool_that_cannot_start_is_named_without_its_folder(tmp_path):
+    (tmp_path / counted_run.PROGRAM).touch()
+    (tool := tmp_path / "ncu").touch(0o755)
+    with pytest.raises(CountersError, match=r"^Nsight Compute cannot be started: [^/]*$"):
+        counters._profiled(str(tool), tmp_path, dataclasses.replace(layered.run(), target="cuda:sm_90"), 0)
 
 
 def test_another_target_only_gets_a_warning(command, small_model):

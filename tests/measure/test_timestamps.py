@@ -96,7 +96,7 @@ def test_the_exported_trace_has_the_timestamps():
 
 def test_without_timestamps_the_timeline_says_that_it_is_composed_and_why():
     run = layered.run()
-    run.unknown[TIMESTAMPS] = "CUPTI cannot be loaded"
+    run.unknown[TIMESTAMPS] = "CUPTI cannot be loaded: /home/ann/venv/site-packages/triton/libcupti.so.12"
     figure = inference_timeline(run)
     assert figure.title.endswith("composed")
-    assert "could not be read: CUPTI cannot be loaded." in figure.caption
+    assert "could not be read: CUPTI cannot be loaded: site-packages/triton/libcupti.so.12." in figure.caption

@@ -10,6 +10,7 @@ from passlens.profile.analysis.layers import Hosted, Layer
 from passlens.profile.analysis.prompt import inference_noun
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.analysis.traced_replay import TracedReplay, traced_replay
+from passlens.profile.private_names import public_text
 from passlens.profile.record import Run
 from passlens.profile.record.inference import TIMESTAMPS
 from passlens.profile.record.model_graph import ModulePath
@@ -61,7 +62,7 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
         return Timeline(title, axis, tracks, traced.length_us / 1e6, meanings, caption=_traced_caption(run, traced))
     caption = "The timeline is composed: launches are timed separately and laid end to end, with no gap or overlap."
     if reason := run.unknown.get(TIMESTAMPS):
-        caption += f" The device's timestamps could not be read: {reason}."
+        caption += f" The device's timestamps could not be read: {public_text(reason, run)}."
     axis = "launch times, laid end to end"
     return Timeline(f"{title}, composed", axis, tracks, tree.root.whole_us / 1e6, meanings, caption=caption)
 

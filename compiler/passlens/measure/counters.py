@@ -95,6 +95,8 @@ def _profiled(tool: str, folder: Path, run: Run, skipped: int) -> str:
             errors="replace",
             timeout=limit,
         )
+    except OSError as error:  # its own text has the tool's folder, which a report must not show
+        raise CountersError(f"Nsight Compute cannot be started: {error.strerror}. Check that ncu runs.") from None
     except subprocess.TimeoutExpired:
         raise CountersError(
             f"Nsight Compute did not finish within {units.rough_seconds(limit)}, and was stopped. "

@@ -62,7 +62,7 @@ def find() -> str:
     if given := os.environ.get("PASSLENS_NCU"):
         if found := shutil.which(given):
             return found
-        raise CountersError(f"PASSLENS_NCU names {given}, which cannot be run. Set it to the path of ncu.")
+        raise CountersError("PASSLENS_NCU names a file that cannot be run. Set it to the path of ncu.")
     installed = (path for place in _PLACES for path in sorted(Path("/").glob(place), reverse=True))
     if found := shutil.which("ncu") or next(filter(None, map(shutil.which, installed)), None):
         return found
