@@ -197,7 +197,7 @@ def test_two_candidates_show_why_one_won(config, time_us, build, expected):
     problem = kernel("k", 100, gflop=1)
     problem.candidates.append(other := Candidate(config, Outcome.MEASURED, timing=Timing([[time_us]]), **build))
     run = gpu_run(problem)
-    assert winners.rival(run, problem) is other
+    assert winners.compared_with(run, problem) is other
     assert expected in winners.why_it_won(run, problem, other)
 
 

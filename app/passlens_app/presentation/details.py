@@ -143,7 +143,7 @@ def _problem_details(run: Run, problem: Problem, config: str | None, runs: Seque
     layers, usual = Layers.of(run), _usual_candidate(problem)
     candidate = next((each for each in problem.candidates if each.config == config), usual)
     fields = explained_fields(candidate.config, field_meanings(run, problem)) if candidate else []
-    if candidate and candidate is not usual and candidate is winners.rival(run, problem, config):
+    if candidate and candidate is not usual and candidate is winners.compared_with(run, problem, config):
         why: _Entries = [("Why it lost", winners.why_it_won(run, problem, candidate))]
     else:
         why = bound_entries(kernel_bounds(run, runs).get(problem.id)) if candidate is usual else []

@@ -25,7 +25,7 @@ _AFTER_OVERFLOW = "unknown"
 _ERROR, _NOT_FINITE = Swatch("", colours.BLUE), Swatch(precision.NOT_FINITE, colours.RED)
 
 
-class Erring(NamedTuple):
+class ErrorItem(NamedTuple):
     """A layer with its errors."""
 
     tree: LayerTree
@@ -93,10 +93,10 @@ ERROR_CHANGES = (
 )
 
 
-def erring_layers(run: Run) -> list[Erring]:
+def layers_by_error(run: Run) -> list[ErrorItem]:
     """Returns the innermost layers, from the one that adds most error down."""
     errors = error_tree(layer_tree(run))
-    return [Erring(errors.tree, layer, error) for layer, error in errors.worst_first]
+    return [ErrorItem(errors.tree, layer, error) for layer, error in errors.worst_first]
 
 
 def error_entries(tree: LayerTree, layer: Layer) -> list[tuple[str, str]]:
@@ -118,7 +118,7 @@ def error_entries(tree: LayerTree, layer: Layer) -> list[tuple[str, str]]:
 
 
 def errors_figure(run: Run) -> Bars:
-    rows = [(x.layer.path, x.tree.short_name(x.layer), x.error.added) for x in erring_layers(run)]
+    rows = [(x.layer.path, x.tree.short_name(x.layer), x.error.added) for x in layers_by_error(run)]
     notice = "No layer adds any error." if rows else "This run has no errors by layer. Profile it with --layer-errors."
     return _bars("Error added by layer", rows, notice, f"{FUSED} {precision.reference_note(run)}")
 

@@ -13,7 +13,7 @@ from passlens.profile.private_names import public_text, public_words
 from passlens.profile.record import Origin, Run
 from passlens.profile.text import deployment_advice, facts, tradeoff_advice
 from passlens.profile.text.findings import Evidence, Finding
-from passlens_app.presentation import bounds, frames, passes, rivals, skips
+from passlens_app.presentation import bounds, frames, passes, skips, wins
 from passlens_app.presentation.advice import Opening, opening
 from passlens_app.presentation.deployment import deploy_columns, deploy_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
@@ -29,7 +29,7 @@ from passlens_app.presentation.kernels import (
     kernel_times,
     tuning_gains,
 )
-from passlens_app.presentation.layer_errors import ERRORS, ERRORS_TITLE, erring_layers, errors_figure
+from passlens_app.presentation.layer_errors import ERRORS, ERRORS_TITLE, errors_figure, layers_by_error
 from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
 from passlens_app.presentation.machine_code import MACHINE_CODE, MACHINE_CODE_TITLE, winners_and_eager_picks
 from passlens_app.presentation.meanings import field_listing
@@ -224,13 +224,13 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "compiles": _printed(_listing(frames.TITLE, frames.FRAMES, frames.frame_rows(run))),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
         "layers": Listing(f"Layers{of_step}", LAYER_LIST, layer_list(run)),
-        "errors": _printed(Listing(ERRORS_TITLE, ERRORS, erring_layers(run))),
+        "errors": _printed(Listing(ERRORS_TITLE, ERRORS, layers_by_error(run))),
         "kernels": _printed(_listing(f"Kernels{of_step}", KERNELS, kernel_rows(run))),
         "prompt-layers": Listing("Layers of the prompt", LAYER_LIST, layer_list(prompt) if prompt else []),
         "prompt-kernels": _printed(_listing("Kernels of the prompt", KERNELS, kernel_rows(prompt) if prompt else [])),
         "bounds": _printed(Listing(bounds.BOUNDS_TITLE, bounds.BOUNDS, judged)),
         "counters": _printed(Listing(bounds.COUNTERS_TITLE, bounds.COUNTERS, bounds.with_counters(judged))),
-        "winners": _printed(Listing(rivals.WINNERS_TITLE, rivals.WINS, rivals.wins(run))),
+        "winners": _printed(Listing(wins.WINNERS_TITLE, wins.WINS, wins.wins_of(run))),
         "machine-code": _printed(Listing(MACHINE_CODE_TITLE, MACHINE_CODE, winners_and_eager_picks(run))),
         "variants": _printed(_listing("Variants of the model", VARIANTS, variant_rows(run))),
         "candidates": _listing("Candidates", [skips.SKIPS[0], *CANDIDATES], built),

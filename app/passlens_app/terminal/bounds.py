@@ -11,7 +11,7 @@ from passlens.profile.analysis.bounds import KernelBound, by_saving, kernel_boun
 from passlens.profile.record import Run
 from passlens.profile.text import units
 from passlens.profile.text.bounds import sentence
-from passlens_app.presentation import bounds, rivals
+from passlens_app.presentation import bounds, wins
 from passlens_app.terminal.text import plain, print_hanging, table_of
 
 _FIRST_ROWS, _MAIN_ROWS = 3, 8
@@ -36,11 +36,11 @@ def print_bounds(out: Console, run: Run, runs: Sequence[Run], everything: bool) 
     """Prints the tables, from the kernel that could save the most time down."""
     rows = None if everything else _MAIN_ROWS
     judged = by_saving(kernel_bounds(run, runs))[:rows]
-    wins = [column for column in rivals.WINS if everything or column.title in ("Kernel", "Why")]
+    win_columns = [column for column in wins.WINS if everything or column.title in ("Kernel", "Why")]
     for title, columns, items in (
         (bounds.BOUNDS_TITLE, bounds.BOUNDS, judged),
         (bounds.COUNTERS_TITLE, bounds.COUNTERS, bounds.with_counters(judged)),
-        (rivals.WINNERS_TITLE, wins, rivals.wins(run)[:rows]),
+        (wins.WINNERS_TITLE, win_columns, wins.wins_of(run)[:rows]),
     ):
         if items:
             out.print(table_of(title, columns, items))

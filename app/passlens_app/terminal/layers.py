@@ -10,7 +10,7 @@ from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Profile, Run, Verdict
 from passlens.profile.text import facts, precision, units
 from passlens.profile.text.findings import alarms
-from passlens_app.presentation.layer_errors import ERRORS, ERRORS_TITLE, FUSED, erring_layers
+from passlens_app.presentation.layer_errors import ERRORS, ERRORS_TITLE, FUSED, layers_by_error
 from passlens_app.presentation.layer_rows import ERROR_COLUMNS, Entry, outline_rows, totals
 from passlens_app.presentation.layers import Layers
 from passlens_app.terminal.runs import print_heading
@@ -68,7 +68,7 @@ def _costs(entry: Entry) -> list[object]:
 
 def print_errors(out: Console, run: Run, everything: bool) -> None:
     """Prints the layers that add the most error, if the run measured that."""
-    if not (listed := erring_layers(run)):
+    if not (listed := layers_by_error(run)):
         return
     # After a failure, the conclusion has said it.
     if run.verification.status is not Verdict.FAILED and (worst := precision.worst_layer(run)):

@@ -221,7 +221,7 @@ def _problems(run: Run, runs: list[Run]) -> list[dict[str, Any]]:
             **_fields(problem, "id name family kernel uses ops onnx_nodes flops bytes operands"),
             "bound": _bound(judged[problem.id]) if problem.id in judged else None,
             "counters": codec.encode(counters.get(problem.id)),
-            "why_it_won": (other := winners.rival(run, problem))
+            "why_it_won": (other := winners.compared_with(run, problem))
             and {"against": other.config, "text": winners.why_it_won(run, problem, other)},
             "candidates": [_candidate(candidate) for candidate in problem.candidates],
         }

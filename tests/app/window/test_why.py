@@ -31,10 +31,10 @@ def test_a_selected_candidate_stands_beside_the_winner(window):
         run.problems[0].candidates.append(Candidate(config, Outcome.MEASURED, **built))
     window.document.set_profile(Profile([run]), None)
     view = visit(window, "Kernels")
-    assert "larger tiles" in view.rivals.text.text()
+    assert "larger tiles" in view.side_by_side.text.text()
     window.document.select(Selection(problem="near", config="v1:m=256,n=256"))
-    assert "does not spill (against 2.00 KiB)" in view.rivals.text.text()
-    rows = {row.item.name: row.item for row in view.rivals.table.model.visible_rows()}
+    assert "does not spill (against 2.00 KiB)" in view.side_by_side.text.text()
+    rows = {row.item.name: row.item for row in view.side_by_side.table.model.visible_rows()}
     assert (rows["Time"].winner, rows["Time"].other) == ("100 µs", "400 µs")
 
 

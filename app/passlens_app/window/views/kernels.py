@@ -12,7 +12,7 @@ from passlens.profile.analysis.kernels import KernelSummary
 from passlens.profile.record import Origin, Run, RunState
 from passlens.profile.text import winners
 from passlens.profile.text.bounds import sentence, summary
-from passlens_app.presentation import bounds, counter_runs, kernels, rivals, segments, variants
+from passlens_app.presentation import bounds, counter_runs, kernels, segments, variants, wins
 from passlens_app.presentation.configs import abbreviation_key
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.roofline import roofline_figure
@@ -66,10 +66,10 @@ class KernelsView(BaseView):
         self.bounds = ExplainedTable(bounds.BOUNDS, "Filter by kernel, layer or cause")
         self.bounds.table.set_lines(2)
         self.counters = Table(bounds.COUNTERS, "Filter by kernel, layer or node")
-        self.rivals = ExplainedTable(rivals.SIDE_BY_SIDE)
-        self.rivals.text.setToolTip("Select a candidate to set it beside the winner.")
+        self.side_by_side = ExplainedTable(wins.SIDE_BY_SIDE)
+        self.side_by_side.text.setToolTip("Select a candidate to set it beside the winner.")
         self.tables = Gallery(
-            {"All kernels": self.table, "Candidates": self.configs, "Side by side": self.rivals},
+            {"All kernels": self.table, "Candidates": self.configs, "Side by side": self.side_by_side},
             {"Bounds": self.bounds, "Counters": self.counters, "Variants of the model": self.variants},
             {"Segments": self.segments, "Segment times": self.segment_times},
         )
@@ -196,11 +196,11 @@ class KernelsView(BaseView):
         bound = self._bounds.get(kernel.problem.id)
         self.why.setText(f"{kernel.label}. {sentence(bound)}" if bound else "")
         self.why.setVisible(bound is not None)
-        other = winners.rival(run, kernel.problem, selection.config)
-        self.tables.show_tab(self.rivals, other is not None)
+        other = winners.compared_with(run, kernel.problem, selection.config)
+        self.tables.show_tab(self.side_by_side, other is not None)
         if other:
-            self.rivals.text.setText(winners.why_it_won(run, kernel.problem, other))
-            self.rivals.table.set_rows(rivals.side_by_side(run, kernel.problem, other))
+            self.side_by_side.text.setText(winners.why_it_won(run, kernel.problem, other))
+            self.side_by_side.table.set_rows(wins.side_by_side(run, kernel.problem, other))
         self.candidates.show_key(selection)
         self.configs.show_key(selection)
         if selection.variant and selection != self.variants.current:

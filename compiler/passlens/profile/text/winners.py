@@ -17,7 +17,7 @@ _SHORT_TASK_US = 1.0  # handing out a task costs a notable part of this
 _Reason = tuple[float, str]  # how many times better the winner is in one respect, and a clause that says so
 
 
-def rival(run: Run, problem: Problem, config: str | None = None) -> Candidate | None:
+def compared_with(run: Run, problem: Problem, config: str | None = None) -> Candidate | None:
     """Returns the built candidate to set beside the winner: this config, else the eager pick, else the runner-up."""
     preferred = sorted(_losers(problem), key=lambda each: (each.config != config, not each.heuristic))
     return preferred[0] if preferred and problem.winner and run.capabilities.search_space else None

@@ -45,12 +45,12 @@ WINS = (
 )
 
 
-def wins(run: Run) -> list[Win]:
+def wins_of(run: Run) -> list[Win]:
     """Sets each timed winner against the eager pick, or else its runner-up, from the costliest kernel down."""
     return [
         Win(row.label, winner, other, winners.why_it_won(run, row.problem, other))
         for row in kernels.kernel_summaries(run)
-        if (winner := row.problem.winner) and (other := winners.rival(run, row.problem)) and other.timing
+        if (winner := row.problem.winner) and (other := winners.compared_with(run, row.problem)) and other.timing
     ]
 
 
