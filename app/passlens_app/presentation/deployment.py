@@ -21,6 +21,7 @@ from passlens_app.presentation.figures import (
     Swatch,
     SwatchShape,
     fitting_axis,
+    latency_limit,
     lines_of,
     time_unit,
 )
@@ -127,7 +128,7 @@ def deployment_figure(choosing: Deployment) -> Figure:
     latencies, throughputs = [dot.x for dot in dots], [dot.y for dot in dots]
     lines = []
     if limit := choosing.limits.max_latency:
-        swatch = Swatch(f"latency limit, {units.seconds(limit)}", colours.RED, SwatchShape.DASHES)
+        swatch = latency_limit(limit)
         lines.append(Line(swatch, [(limit * per_second, y) for y in (0.9 * min(throughputs), 1.1 * max(throughputs))]))
     against = " against the float model" if any(map(quantised_from, choosing.runs)) else ""
     return ScatterPlot(

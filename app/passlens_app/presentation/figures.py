@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
 from passlens.profile.text import units
+from passlens_app.presentation import colours
 
 _WIDE = 5  # an axis is logarithmic if its largest value is this many times its smallest
 
@@ -27,6 +28,11 @@ class Swatch(NamedTuple):
     meaning: str  # empty if the marks' names make a legend entry needless
     colour: str
     shape: SwatchShape = SwatchShape.BOX
+
+
+def latency_limit(limit_s: float) -> Swatch:
+    """Returns the swatch of the line that marks the user's limit on latency."""
+    return Swatch(f"latency limit, {units.seconds(limit_s)}", colours.RED, SwatchShape.DASHES)
 
 
 @dataclass

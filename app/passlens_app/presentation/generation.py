@@ -16,6 +16,7 @@ from passlens_app.presentation.figures import (
     ScatterPlot,
     Swatch,
     SwatchShape,
+    latency_limit,
     lines_of,
     time_unit,
 )
@@ -61,7 +62,7 @@ def step_figure(run: Run, limit_s: float | None = None) -> Figure:
         dots.append(PlotDot(number, position, y, swatch, units.microseconds(latency.median), tip, y_error=noise))
     lines = [Line(_STEP, [(dot.x, dot.y) for dot in dots])]
     if limit_s:
-        swatch = Swatch(f"latency limit, {units.seconds(limit_s)}", colours.RED, SwatchShape.DASHES)
+        swatch = latency_limit(limit_s)
         lines.append(Line(swatch, [(x, limit_s * per_second) for x in (0, dots[-1].x)]))
     caption = f"The KV cache holds {units.counted(run.generation.capacity, 'token')}. "
     caption += "Only the dots were measured, and error bars show their noise."

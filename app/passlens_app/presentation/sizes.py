@@ -17,6 +17,7 @@ from passlens_app.presentation.figures import (
     ScatterPlot,
     Swatch,
     SwatchShape,
+    latency_limit,
     lines_of,
     time_unit,
 )
@@ -56,7 +57,7 @@ def size_figure(run: Run, limit_s: float | None = None) -> Figure:
     lines = [Line(swatches[name], sorted((dot.x, dot.y) for dot in dots)) for name, dots in series.items()]
     dots = [dot for own in series.values() for dot in own]
     if limit_s:
-        swatch = Swatch(f"latency limit, {units.seconds(limit_s)}", colours.RED, SwatchShape.DASHES)
+        swatch = latency_limit(limit_s)
         lines.append(Line(swatch, [(x, limit_s * per_second) for x in (0, max(dot.x for dot in dots))]))
     caption = "One program ran all these sizes. Only the dots were measured, and error bars show their noise."
     return ScatterPlot(SIZES_TITLE, Axis(varied), Axis(f"latency ({unit})"), dots, lines, caption=caption)

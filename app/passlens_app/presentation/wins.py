@@ -8,6 +8,7 @@ from typing import NamedTuple
 from passlens.profile.analysis import kernels, schedules
 from passlens.profile.record import Candidate, Problem, Run
 from passlens.profile.text import facts, machine_code, units, winners
+from passlens.profile.text.bounds import block_and_units
 from passlens.profile.text.counters import share
 from passlens_app.presentation.configs import readable_config
 from passlens_app.presentation.tables import Column, Row
@@ -56,7 +57,7 @@ def wins_of(run: Run) -> list[Win]:
 
 def side_by_side(run: Run, problem: Problem, other: Candidate) -> list[Row]:
     """Returns a row for each figure that the winner or the other candidate has."""
-    block, unit = ("task", "threads") if run.on_cpu else ("block", "multiprocessors")
+    block, unit = block_and_units(run)
 
     def grid(candidate: Candidate) -> object:
         spread = schedules.spread(run, candidate)

@@ -9,18 +9,16 @@ from passlens.profile.analysis import passes
 from passlens.profile.record import Run
 from passlens.profile.text import frame_notes, units
 from passlens_app.presentation.frames import FRAMES
-from passlens_app.terminal.text import add_left_out, add_row, bar, table
+from passlens_app.terminal.text import add_left_out, add_row, bar, table, table_of
 
 _ROWS = 12
 
 
 def frames_table(run: Run, everything: bool) -> Table:
     """Returns the compiles in their order. Of many, only the longest are listed."""
-    titles = (f">{column.title}" if column.show else column.title for column in FRAMES)
-    result = table(f"Compiles ({frame_notes.summary(run)})", *titles)
     longest = sorted(run.frames, key=lambda frame: -frame.seconds)[: None if everything else _ROWS]
-    for frame in sorted(longest, key=lambda frame: frame.start):
-        add_row(result, *(column.text(frame) for column in FRAMES))
+    in_order = sorted(longest, key=lambda frame: frame.start)
+    result = table_of(f"Compiles ({frame_notes.summary(run)})", FRAMES, in_order)
     add_left_out(result, len(run.frames) - len(longest), column=1)
     return result
 

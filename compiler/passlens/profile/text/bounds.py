@@ -17,6 +17,11 @@ def cause_name(cause: Cause, run: Run) -> str:
     return "too few tasks" if cause is Cause.TOO_FEW_BLOCKS and run.on_cpu else cause.value
 
 
+def block_and_units(run: Run) -> tuple[str, str]:
+    """Returns the device's own words for a part of a grid, and for the units that such parts are spread over."""
+    return ("task", "threads") if run.on_cpu else ("block", "multiprocessors")
+
+
 def sentence(bound: KernelBound) -> str:
     assert bound.cause
     start = "Bound" if bound.is_certain else "Probably bound"
@@ -121,7 +126,7 @@ def _spills(bound: KernelBound) -> str:
 def _blocks(bound: KernelBound) -> str:
     spread = bound.spread
     assert spread
-    block, unit = ("task", "threads") if bound.run.on_cpu else ("block", "multiprocessors")
+    block, unit = block_and_units(bound.run)
     idle = spread.units * spread.rounds - spread.blocks
     text = f"with {units.counted(spread.blocks, block)}, {idle:,} of {spread.units:,} {unit} "
     text += "is idle" if idle == 1 else "are idle"

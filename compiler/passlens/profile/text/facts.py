@@ -8,7 +8,7 @@ from typing import Any
 from passlens.flags.declaration import flags_of
 from passlens.flags.kinds import Switch
 from passlens.options import Options
-from passlens.profile.analysis.deployment import throughput
+from passlens.profile.analysis.deployment import quantised_from, throughput
 from passlens.profile.analysis.roofline import Ceilings, RooflinePoint
 from passlens.profile.analysis.run_names import option_text
 from passlens.profile.private_names import host_of, public_command, public_text
@@ -94,7 +94,7 @@ def verification(run: Run) -> str:
 
 def float_error(run: Run) -> str:
     """Returns a clause on what quantising has lost, which verification against the quantised file cannot show."""
-    origin = run.model.quantised if run.model else None
+    origin = quantised_from(run)
     return f"; {origin.error:.2g} against the float model" if origin and origin.error is not None else ""
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import statistics
 
+from passlens.profile.analysis.deployment import quantised_from
 from passlens.profile.analysis.disturbance import compile_was_disturbed
 from passlens.profile.analysis.matching import problem_pairs, tuned
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
@@ -40,7 +41,7 @@ def verdict(comparison: Comparison) -> str:
 
 def _quantised_form(original: Run, run: Run) -> str | None:
     """Says that a run is of the other run's model in quantised form, if it is, and if nothing else differs."""
-    origin = run.model.quantised if run.model else None
+    origin = quantised_from(run)
     if origin is None or origin.float_sha256 != original.workload.sha256:
         return None
     if original.workload.differences(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from passlens.profile.analysis import kernels, schedules
 from passlens.profile.record import Candidate, InstructionKind, Problem, Run, Trial
 from passlens.profile.text import units
+from passlens.profile.text.bounds import block_and_units
 from passlens.profile.text.counters import share
 
 _NOTABLE = 1.15  # a figure must be this many times better to count as a reason
@@ -81,7 +82,7 @@ def _reasons(run: Run, problem: Problem, winner: Candidate, other: Candidate) ->
         spills = f"spills {units.size(own)} a thread" if own else "does not spill"
         yield 1 + (spilled - own) / 128, f"{spills} (against {units.size(spilled)})"
     if (first := schedules.spread(run, winner)) and (second := schedules.spread(run, other)):
-        where = "threads" if run.on_cpu else "multiprocessors"
+        _, where = block_and_units(run)
         busy = f"{share(first.busy)} of the {where} busy{' on average' * (first.rounds > 1 > first.busy)}"
         yield first.busy / second.busy, f"keeps {busy} (against {share(second.busy)})"
     if (few := schedules.tile_bytes(run, problem, winner)) and (many := schedules.tile_bytes(run, problem, other)):
