@@ -11,6 +11,7 @@ from passlens.profile.record import (
     MAIN_LANE,
     Disturbance,
     Outcome,
+    Problem,
     Span,
     Stage,
     Timing,
@@ -141,6 +142,14 @@ def test_the_estimate_replays_the_candidates_in_rounds():
     anchored = tradeoff.estimated_curve(tradeoff.points([point("eager", 1, 34), run]))
     assert anchored == [pytest.approx(pair) for pair in expected]
     assert tradeoff.estimated_curve(tradeoff.points([point("eager", 1, 5)])) == []
+
+
+def test_the_estimate_does_not_search_for_the_eager_pick_once_for_each_candidate(monkeypatch):
+    searches, search = [], Problem.eager_pick.fget
+    monkeypatch.setattr(Problem, "eager_pick", property(lambda problem: searches.append(1) or search(problem)))
+    run = records.run(records.problem("a", {f"c{number}": 100.0 - number for number in range(50)}))
+    assert tradeoff.estimated_curve(tradeoff.points([run]))
+    assert len(searches) < 10
 
 
 def test_the_estimate_does_not_credit_a_short_tuning_with_a_variant():

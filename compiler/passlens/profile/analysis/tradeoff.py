@@ -229,7 +229,7 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
         return []
     early = _early_build_seconds(point.run)
     whole = sum(c.cost_s for _, c in point.run.candidates()) + sum(early.values())
-    cost += sum(early.get((p.id, c.config), 0.0) for p in problems for c in p.candidates if c is not p.eager_pick)
+    cost += sum(early.get((p.id, c.config), 0.0) for p in problems for c in _further_candidates(p))
     start = point.compile_s - tuning * cost / whole
     total, least = sum(best.values()), sum(floor.values())
     last = point.latency_us / (point.run.variants_ratio or 1.0)
