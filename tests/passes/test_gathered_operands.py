@@ -161,3 +161,36 @@ def test_gated_experts_serve_a_range_of_sizes():
     assert sum("gemm" in name for name in kernels(plan.padded[0].graph)) == 1
     for tokens in (1, 3, 5):
         assert_agrees(functools.partial(evaluate_padded, plan), session_of(proto), m.feeds_at(n=tokens))
+
+
+def mixed_experts(m, shares, inner=96):
+    """Adds the results of each token's three experts in the proportions that `shares(logits)` gives."""
+    logits, chosen = m.TopK(m.input(2, 5), [3], outputs=2)
+    results = m.MatMul(m.Tanh(m.input(2, 3, 1, inner)), m.Gather(m.normal(5, inner, 19, scale=0.1), chosen))
+    return m.ReduceSum(m.Mul(m.Squeeze(results, [2]), m.Unsqueeze(shares(logits), [2])), [1])
+
+
+def normalised_again(m, logits):
+    shares = m.Slice(m.Softmax(m.Concat(logits, logits, axis=1)), [0], [3], [1])
+    return m.Div(shares, m.ReduceSum(shares, [1]))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("config", ["m=1,n=4,k=256,warps=1,stages=8", "m=16,n=16,k=64,warps=4,stages=3,tma=1"])
+def test_one_gemv_adds_up_a_tokens_experts(config, target):
+    run = check(Case(lambda m: mixed_experts(m, m.Softmax)), target, precision="fp16", pins={"matmul": f"v1:{config}"})
+    assert run.problems[-1].name == "gemm b2 m1 n19 k288"
+    assert len(run.problems) == 4  # with the sort, the softmax and the tanh
+
+
+@pytest.mark.parametrize(
+    ("shares", "inner", "is_summed"),
+    [(normalised_again, 96, True), (lambda m, logits: m.Exp(logits), 96, False), (normalised_again, 40, False)],
+    ids=["normalised again", "of any size", "not in whole vectors"],
+)
+def test_only_shares_of_1_move_before_the_gemv(shares, inner, is_summed):
+    m = Model()
+    graph = after(m, mixed_experts(m, functools.partial(shares, m), inner), group_tokens.group_tokens)
+    assert [node.inputs[0].shape[-1] for node in graph.nodes if isinstance(node.op, ops.Dot)] == [
+        3 * inner if is_summed else inner
+    ]

@@ -55,8 +55,8 @@ def terms_in_a_run(kernel: Kernel, core: Matmul) -> int | None:
     assert isinstance(load, Load)
     vector, byte = Var("vector", core.k.extent // terms), Var("byte", VECTOR_BYTES)
     offset = Index.of(vector) * VECTOR_BYTES + Index.of(byte)
-    start = load.index.substitute({core.k: offset * per_byte}) - offset
-    if load.guard or {vector, byte} & set(start.atoms()) or (start % VECTOR_BYTES).high:
+    start = load.index.substitute({core.k: offset * per_byte}) - Index.of(byte)
+    if load.guard or byte in start.atoms() or (start % VECTOR_BYTES).high:
         return None
     run = terms
     for index in indices_under(kernel, [number for number in (quantised.scale, quantised.zero) if number is not None]):

@@ -18,6 +18,7 @@ from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import sort
 from passlens.ir.types import DType, compact
 from passlens.passes.base import Context
+from passlens.passes.matmul.expert_sums import sum_experts_along_k
 from passlens.passes.matmul.experts import gathered_matrices
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
@@ -44,7 +45,7 @@ def group_tokens(graph: Graph, context: Context) -> Graph:
             return None
         return groupings(chosen, experts).multiply(node, matrices)
 
-    grouped = rewrite(graph, context, put_weights_second, group_by_expert)
+    grouped = rewrite(graph, context, put_weights_second, group_by_expert, sum_experts_along_k)
     return graph if grouped is graph else rewrite(grouped, context, evaluate_constant)
 
 
