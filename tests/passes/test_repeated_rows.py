@@ -32,9 +32,14 @@ def test_repeated_rows_are_multiplied_once():
     assert rows_multiplied(m, positions(m, m.input)) == [7]
 
 
-def test_constant_rows_are_multiplied_when_compiling():
+@pytest.mark.parametrize("batch", [1, 4])
+def test_constant_rows_are_multiplied_when_compiling(batch):
+    """The sines of all positions are too many for `fold_constants`, since they come from two short vectors."""
     m = Model()
-    assert rows_multiplied(m, m.Add(positions(m, m.normal, 40, 500), m.input(5))) == []
+    frequencies, places = m.Expand(m.normal(1, 200, 1), [batch, 200, 1]), m.Expand(m.normal(400), [batch, 1, 400])
+    angles = m.Unsqueeze(m.Transpose(m.MatMul(frequencies, places), perm=[0, 2, 1]), [3])
+    rows = m.Reshape(m.Concat(m.Sin(angles), m.Cos(angles), axis=3), [batch, 400, 400])
+    assert rows_multiplied(m, m.Add(m.MatMul(rows, m.weights(400, 200)), m.input(200))) == []
 
 
 def test_rows_that_cut_across_the_repeats_are_all_multiplied():

@@ -5,9 +5,6 @@ f(broadcast(x))  ->  broadcast(f(x))
 
 from __future__ import annotations
 
-import itertools
-import math
-
 import numpy as np
 
 from passlens.ir import build, ops, views
@@ -15,7 +12,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.types import compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
-from passlens.passes.simplify.fold_constants import dequantised_value
+from passlens.passes.simplify.repeated_rows import matmul_before_broadcast
 
 
 def simplify_reshapes(graph: Graph, context: Context) -> Graph:
@@ -80,38 +77,3 @@ def pointwise_before_broadcast(node: Node, op: ops.Elementwise, rewriter: Rewrit
 def _broadcast(node: Node, shape: tuple[int, ...]) -> Node:
     value = ops.value_of(node)
     return build.broadcast(node, shape) if value is None else build.constant(np.broadcast_to(value, shape))
-
-
-@rule(ops.Dot, "matmul_before_broadcast")
-def matmul_before_broadcast(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
-    """Multiplies rows that every sample repeats only once, such as position embeddings or a decoder's queries."""
-    x, weights = node.inputs
-    if node.rank != 2 or (rows := _before_repeating(x)) is None:
-        return None
-    once = node.with_inputs([rows, weights])
-    if all(ops.value_of(operand) is not None for operand in once.inputs):
-        once = build.constant(dequantised_value(once))
-    elif (x.type.size - rows.type.size) * node.shape[1] < rewriter.context.traits.work_worth_a_kernel:
-        return None  # its epilogue may need a kernel of its own
-    return build.reshape(build.broadcast(once, (x.shape[0] // rows.shape[0], *once.shape)), node.shape)
-
-
-def _before_repeating(node: Node) -> Node | None:
-    """Builds the part of a tensor that it repeats along its first axis, or returns None if it repeats none."""
-    if node.rank == 0 or node.shape[0] < 2:
-        return None
-    if (value := ops.value_of(node)) is not None:
-        return build.constant(value[:1]) if len(compact(value)) == 1 else None
-    part = None
-    match node.op:
-        case views.Broadcast(shape) if node.inputs[0].shape[0] == 1:
-            return build.broadcast(node.inputs[0], (1, *shape[1:]))
-        case views.Reshape(shape) if source := _before_repeating(node.inputs[0]):
-            rows, rest = divmod(source.type.size, math.prod(shape[1:]))
-            part = None if rest else build.reshape(source, (rows, *shape[1:]))
-        case views.Concat(axis) if axis:
-            parts = list(itertools.takewhile(bool, map(_before_repeating, node.inputs)))
-            if len(parts) == len(node.inputs) and len({each.shape[0] for each in parts if each}) == 1:
-                part = node.with_inputs(filter(None, parts))
-    is_constant = part and all(ops.value_of(operand) is not None for operand in part.inputs)
-    return build.constant(dequantised_value(part)) if part and is_constant else part
