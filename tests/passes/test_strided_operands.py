@@ -2,6 +2,7 @@
 
 import pytest
 
+from passlens.passes.matmul import align_products
 from passlens.passes.memory import copy_strided_operands
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, Case, check
@@ -42,3 +43,26 @@ def test_a_copy_transposes_in_tiles_that_overhang(target, monkeypatch):
     monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
     pins = {"pointwise": "v1:block=1024,warps=4,rows=32"}
     check(Case(lambda m: flattened(m, (2, 40, 45), TRANSPOSED), kernels=2), target, pins=pins)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_short_runs_of_k_are_copied_by_a_transpose(target, monkeypatch):
+    monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
+    pins = {"pointwise": "v1:block=1024,warps=4,rows=32"}  # this is refused for any other copy
+    check(Case(lambda m: flattened(m, (2, 40, 13, 3), [0, 2, 1, 3]), kernels=2), target, pins=pins)
+
+
+def token_mixing(m, tokens=20, width=136):
+    """Builds an MLP-Mixer's block, which multiplies along the tokens of a sequence that came from an image."""
+    image = m.Conv(m.input(2, 4, 1, tokens), m.weights(width, 4, 1, 1))
+    x = m.Transpose(m.Reshape(image, [2, width, tokens]), perm=[0, 2, 1])
+    hidden = m.Relu(m.MatMul(m.Transpose(m.Softmax(x), perm=[0, 2, 1]), m.weights(tokens, 16)))
+    x = m.Add(x, m.Transpose(m.MatMul(hidden, m.weights(16, tokens)), perm=[0, 2, 1]))
+    return m.MatMul(m.Softmax(x), m.weights(width, 8))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_mixing_an_odd_number_of_tokens_copies_nothing(target, monkeypatch):
+    monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
+    monkeypatch.setattr(align_products, "_LEAST_WORK", 1)
+    check(Case(token_mixing, kernels=7), target, precision="fp16")

@@ -5,8 +5,9 @@ x[M, 147] @ W[147, N]  ->  pad(x)[M, 152] @ pad(W)[152, N]
 
 from __future__ import annotations
 
-from passlens.ir import build, ops
+from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
+from passlens.ir.index import ZERO, Index, Var
 from passlens.ir.ops import Fn
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
@@ -26,5 +27,13 @@ def pad_k(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     extra = -x.shape[-1] % (_VECTOR_OF_BYTES if op.operands.are_8_bit else _VECTOR)
     if not extra or node.rank != 2 or ops.value_of(w) is None or node.type.size * x.shape[-1] < _LEAST_WORK:
         return None
+    if op.operands.dtype.is_half and _is_transposed(x) and not any(size % _VECTOR for size in node.shape):
+        return None  # both operands have their vectors across K
     padded = build.apply(Fn.COPY, build.pad(x, (0, 0), (0, extra)))
     return node.with_inputs([padded, build.pad(w, (0, 0), (extra, 0))])
+
+
+def _is_transposed(x: Node) -> bool:
+    """Returns whether a matrix is a view in which whole vectors of rows are neighbours."""
+    source, position = views.source_of(x, (Index.of(Var("row", _VECTOR)), ZERO))
+    return source.rank > 1 and source.shape[-1] % _VECTOR == 0 and position[-1] == Index.of(Var("row", _VECTOR))

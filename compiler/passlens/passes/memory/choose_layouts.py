@@ -23,6 +23,8 @@ from passlens.passes.memory.retype import retype
 _CHANNELS = 1
 # Distances are averaged over a vector's worth of steps. After a pixel shuffle, the first step alone is short.
 _STEPS = 7
+_VECTOR = 8  # elements of a half type
+_SKINNY_ROWS = 256  # the schedules for up to this many rows need weights that are contiguous along K
 
 
 def choose_layouts(graph: Graph, context: Context) -> Graph:
@@ -39,7 +41,7 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
 
     # The layouts that matmuls and convolutions need for their operands come first.
     for _, fused, operands in kernels:
-        for tensor, axis in _matmul_operands(fused, operands):
+        for tensor, axis in _matmul_operands(fused, operands, context.traits.has_tensor_cores):
             put_innermost(tensor, axis)
             if isinstance(tensor.op, ops.Get):
                 images.add(tensor)
@@ -70,7 +72,8 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
 class _Sources:
     """A map from the elements of a kernel's nodes to the addresses that they come from.
 
-    The result of a matmul or convolution counts as stored in the order of its tile.
+    The result of a matmul or convolution counts as stored in the order of its tile. A residual keeps its layout
+    through a matmul, even if that is transposed, since the norm after it reads along the same axis as the one before.
     """
 
     def __init__(self, body: Graph, operands: Mapping[Node, Node], types: Mapping[Node, TensorType]) -> None:
@@ -81,6 +84,8 @@ class _Sources:
             if isinstance(node.op, ops.Contraction):
                 innermost = _CHANNELS if isinstance(node.op, ops.Conv) else node.rank - 1
                 self._stored[node], weights[node] = node.type.with_innermost(innermost), (True, 0, True)
+                if isinstance(node.op, ops.Dot):
+                    weights[node] = False, node.type.size - 1, True
             elif (tensor := operands.get(node)) and not isinstance(tensor.op, ops.Constant | Lengths):
                 stored = self._stored[node] = types.get(tensor, tensor.type)
                 weights[node] = False, stored.size, stored.order is not None
@@ -105,7 +110,9 @@ class _Sources:
         return offset(position, self._stored[node].strides).constant
 
 
-def _matmul_operands(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, int | None]]:
+def _matmul_operands(
+    fused: ops.Fused, operands: Mapping[Node, Node], has_tensor_cores: bool
+) -> Iterator[tuple[Node, int | None]]:
     """Yields convolution operands and matmul weights, each with the summed axis that should be innermost."""
     for inner in fused.body.nodes:
         if isinstance(inner.op, ops.Conv):
@@ -115,7 +122,14 @@ def _matmul_operands(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterato
         elif isinstance(inner.op, ops.Dot) and fused.anchor is ops.Anchor.MATMUL:
             weights = operands.get(inner.inputs[1])
             if weights and isinstance(weights.op, ops.Constant):
-                yield weights, inner.rank - 2
+                yield weights, inner.rank - (1 if has_tensor_cores and _has_vectors_only_along_n(inner) else 2)
+
+
+def _has_vectors_only_along_n(matmul: Node) -> bool:
+    """Returns whether a large matmul in a half type has an unaligned K, which `align_products` has left as it is."""
+    assert isinstance(matmul.op, ops.Dot)
+    rows, depth, columns = *matmul.inputs[0].shape[-2:], matmul.shape[-1]
+    return matmul.op.operands.dtype.is_half and rows > _SKINNY_ROWS and depth % _VECTOR > 0 and columns % _VECTOR == 0
 
 
 def _indirect_weights(

@@ -5,23 +5,27 @@ transposed or strided operand can make it ten times slower. The pass has two rem
 
 - If the operand has its K axis in another order, as a flattened channels-last image does, the constant weights take
   that order too. This costs nothing.
-- Otherwise a pointwise kernel copies the operand once, if the matmul would load it often enough to repay that.
+- Otherwise a pointwise kernel copies the operand once, if the matmul would load it often enough to repay that. If
+  K is stored in short runs, as in a flattened channels-first image, the copy and the weights take the reverse order.
+  The copy is then a transpose, which is done in tiles.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import Digit, Index, Var, axis_variables, offset
-from passlens.ir.types import TensorType
+from passlens.ir.types import Array, TensorType
 from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.base import Context
 from passlens.passes.fusion.editing import EditedKernel
 from passlens.passes.rebuild import Rebuilder
 
 _VECTOR, _VECTOR_OF_BYTES = 8, 16  # elements
+_LONG_RUN = 32  # a copy reads runs of this many elements well enough as they are
 _TILE = 128  # the usual side of a matmul's tile
 # These costs are in loads of single elements by a matmul.
 _LAUNCH_COST = 1 << 19
@@ -38,10 +42,15 @@ def copy_strided_operands(graph: Graph, context: Context) -> Graph:
     for kernel in new.walk(strided):
         edited = EditedKernel(kernel, new.operands(kernel))
         for operand in strided[kernel]:
-            if _reorder_k(graph, kernel, operand, edited):
+            weights = _own_weights(graph, kernel, operand)
+            if weights is not None and operand.in_order(operand.stored_order).is_in_vectors:
+                _reorder_k(operand, operand.stored_order, weights, edited)
                 context.rewrites["reorder_k"] += 1
             elif operand.is_worth_a_copy and (copied := operand.contiguous_type()):
-                edited.set_operand(operand.matmul, operand.side, edited.stored_apart(operand.node, copied))
+                source = operand.node
+                if weights is not None and operand.has_short_runs:
+                    source = _reorder_k(operand, operand.stored_order[::-1], weights, edited)
+                edited.set_operand(operand.matmul, operand.side, edited.stored_apart(source, copied))
                 context.rewrites["copy_operand"] += 1
         if edited.is_changed:
             new.replace(kernel, edited.node(), kernel.origin or ())
@@ -88,6 +97,28 @@ class _Operand:
         digits = {atom: stride for atom, stride in self.address.terms if isinstance(atom, Digit) and atom.base == k}
         return dict(sorted(digits.items(), key=lambda item: -item[0].divisor))
 
+    @property
+    def k_sizes(self) -> list[int]:
+        return [digit.extent for digit in self.k_strides()]
+
+    @property
+    def stored_order(self) -> list[int]:
+        """The numbers of K's digits, from the outermost in memory to the innermost."""
+        strides = list(self.k_strides().values())
+        return sorted(range(len(strides)), key=lambda digit: -strides[digit])
+
+    @property
+    def has_short_runs(self) -> bool:
+        """Whether K is contiguous only for a few elements, and its outermost digit is longer."""
+        outermost, innermost = (self.k_sizes[self.stored_order[end]] for end in (0, -1))
+        return min(self.k_strides().values()) == 1 and innermost < _LONG_RUN <= outermost
+
+    def in_order(self, order: Sequence[int]) -> _Operand:
+        """Returns the first operand of a 2D matmul with the digits of K in another order."""
+        x, w = self.matmul.inputs
+        digits = build.transpose(build.reshape(x, (x.shape[0], *self.k_sizes)), (0, *(digit + 1 for digit in order)))
+        return _Operand(self.matmul.with_inputs([build.reshape(digits, x.shape), w]), 0, self.stored)
+
 
 def _strided_operands(kernel: Node, fused: ops.Fused) -> list[_Operand]:
     """Returns the operands of a kernel's matmuls that are views of activations, and have no aligned vectors."""
@@ -102,23 +133,20 @@ def _strided_operands(kernel: Node, fused: ops.Fused) -> list[_Operand]:
     return [operand for operand in found if not operand.is_in_vectors]
 
 
-def _reorder_k(graph: Graph, kernel: Node, operand: _Operand, edited: EditedKernel) -> bool:
-    """Makes the matmul sum over K in the order in which its first operand is stored. Returns whether it could."""
-    x, w = operand.matmul.inputs
-    weights = operands_of(kernel).get(w)
-    value = ops.value_of(weights) if weights and graph.sole_user(weights) else None
-    sizes, strides = [digit.extent for digit in operand.k_strides()], list(operand.k_strides().values())
-    if value is None or x.rank != 2 or math.prod(sizes) != operand.k.extent:
-        return False
-    order = sorted(range(len(sizes)), key=lambda digit: -strides[digit])
-    split = build.transpose(build.reshape(x, (x.shape[0], *sizes)), (0, *(digit + 1 for digit in order)))
-    rows = build.reshape(split, x.shape)
-    if not _Operand(operand.matmul.with_inputs([rows, w]), 0, operand.stored).is_in_vectors:
-        return False
+def _own_weights(graph: Graph, kernel: Node, operand: _Operand) -> Array | None:
+    """Returns the matmul's constant weights, if they can follow this operand to another order of K's digits."""
+    weights = operands_of(kernel).get(operand.matmul.inputs[1])
+    has_digits = operand.node.rank == 2 and operand.k_sizes and math.prod(operand.k_sizes) == operand.k.extent
+    return ops.value_of(weights) if weights and has_digits and graph.sole_user(weights) else None
+
+
+def _reorder_k(operand: _Operand, order: Sequence[int], weights: Array, edited: EditedKernel) -> Node:
+    """Makes the matmul sum over K's digits in this order. Returns its new first operand."""
+    w, rows, count = operand.matmul.inputs[1], operand.in_order(order).node, len(order)
     # This is a view, so a large model's weights are still read only when they are uploaded.
-    reordered = value.reshape(*sizes, -1).transpose(*order, len(sizes))
-    stored = TensorType(w.dtype, reordered.shape).ordered((len(sizes), *range(len(sizes))))
+    reordered = weights.reshape(*operand.k_sizes, -1).transpose(*order, count)
+    stored = TensorType(w.dtype, reordered.shape).ordered((count, *range(count)))
     parameter = edited.parameter(Node(ops.Constant(reordered, stored)))
     edited.set_operand(operand.matmul, 0, rows)
     edited.set_operand(operand.matmul, 1, build.reshape(parameter, w.shape))
-    return True
+    return rows
