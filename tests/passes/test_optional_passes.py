@@ -11,7 +11,7 @@ from passlens.platforms.gpu import TritonBackEnd
 from tests.support.attention_graphs import MASKS
 from tests.support.concat_graphs import branches
 from tests.support.harness import GPU_TARGETS, Case, check
-from tests.support.loop_graphs import sliced_steps
+from tests.support.loop_graphs import gated_cell, sliced_steps
 from tests.support.matmul_graphs import WIDTH, chunked, gated, layer_norm, rms_norm
 from tests.support.operand_graphs import experts, flattened
 from tests.support.quantised_graphs import rounded, two_layers, weights
@@ -117,6 +117,7 @@ GRAPHS = {
     "narrow_storage": (Case(two_convolutions), "fp16"),
     "pair_products": (Case(lambda m: gated(m, 9, 16)), "native"),
     "place_quantisers": (quantised(quantised_fan_out), "native"),
+    "roll_loops": (Case(gated_cell), "native"),
     "share_kernels": (Case(sliced_steps), "native"),
     "shorten_quantisers": (quantised(quantised_fan_out), "native"),
     "simplify_algebra": (Case(neutral_operands), "native"),

@@ -15,12 +15,13 @@ def distinct_kernels(build, *arguments, **options):
 
 
 def test_a_scans_distinct_kernels_do_not_grow_with_its_steps():
-    assert distinct_kernels(selective_scan, 64, 8) == distinct_kernels(selective_scan, 160, 8) < 10
-    assert distinct_kernels(selective_scan, 64, 8, skip_passes=["share_kernels"]) > 2 * 64
+    short, long = (distinct_kernels(selective_scan, steps, 8, skip_passes=["roll_loops"]) for steps in (64, 160))
+    assert short == long < 10
+    assert distinct_kernels(selective_scan, 64, 8, skip_passes=["roll_loops", "share_kernels"]) > 2 * 64
 
 
 def test_a_scan_runs_on_the_cpu():
-    check(Case(lambda m: selective_scan(m, 12, 8), opset=21), "cpu")
+    check(Case(lambda m: selective_scan(m, 12, 8), opset=21), "cpu", skip_passes=["roll_loops"])
 
 
 @pytest.mark.parametrize(

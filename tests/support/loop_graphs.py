@@ -33,3 +33,44 @@ def sliced_steps(m, starts=range(0, 72, 9), width=8, step=1):
     for start in starts:
         state = m.Tanh(m.Add(m.MatMul(state, weights), m.Slice(x, [start], [start + width * step], [1], [step])))
     return state
+
+
+def unrolled_mamba(m, steps=11, batch=2, width=5, size=6, dtype=np.float32):
+    """Builds the loop of transformers' Mamba as PyTorch unrolls it. Returns the outputs and the last state."""
+    rate, added, out = (
+        m.input(value=m.normal(batch, *shape, dtype=dtype))
+        for shape in ((width, steps, 1), (width, steps, size), (steps, size))
+    )
+    decay = m.Exp(m.Mul(m.Abs(rate), -np.abs(m.normal(width, 1, size, dtype=dtype))))
+    state, outputs = m.input(value=m.normal(batch, width, size, dtype=dtype)), []
+    for step in range(steps):
+        state = m.Add(m.Mul(m.Gather(decay, step, axis=2), state), m.Gather(added, step, axis=2))
+        outputs.append(m.MatMul(state, m.Unsqueeze(m.Gather(out, step, axis=1), [2])))
+    return m.Concat(*outputs, axis=2), state
+
+
+def stacked_states(m, step, rows, state):
+    """Stacks the states that `step(state, row)` gives for each of the rows."""
+    states = []
+    for row in rows:
+        state = step(state, row)
+        states.append(m.Unsqueeze(state, [0]))
+    return m.Concat(*states, axis=0)
+
+
+def gated_cell(m, steps=range(9)):
+    """Builds an SRU's cell, whose gate reads the state through a pointwise weight."""
+    x, weight = m.input(max(steps) + 1, 3, 7), m.constant(m.normal(7))
+
+    def step(state, row):
+        gate = m.Sigmoid(m.Add(m.Mul(state, weight), row))
+        return m.Add(m.Mul(gate, state), m.Mul(m.Sub(1.0, gate), m.Tanh(row)))
+
+    return stacked_states(m, step, (m.Gather(x, at) for at in steps), m.input(3, 7))
+
+
+def embeddings(m, lengths=(5, 9, 9, 3, 20, 7, 1, 11, 4), samples=13):
+    """Stacks a dense feature and a row from each of several tables, as a recommender does."""
+    indices = m.input(value=np.stack([m.random.integers(-length, length, samples) for length in lengths], 1))
+    rows = (m.Gather(m.normal(length, 6), m.Gather(indices, at, axis=1)) for at, length in enumerate(lengths))
+    return m.Concat(*(m.Unsqueeze(row, [1]) for row in (m.input(samples, 6), *rows)), axis=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 # No program can be made without these.
 REQUIRED_PASSES = {
-    "eliminate_dead_code": "Removes nodes that no output depends on.",
+    "eliminate_dead_code": "Removes unused nodes.",
     "expand_scatters": "Turns GPU scatters into sorts and gathers, avoiding atomics.",
     "fold_constants": "Computes constant expressions, and removes empty tensors.",
     "normalise": "Rewrites log(softmax) and small powers into accurate forms.",
@@ -24,12 +24,13 @@ OPTIONAL_PASSES = {
     "halve_float8": "Converts float8 E4M3FN to the FNUZ format of gfx942.",
     "tabulate_levels": "Turns int8 activation functions into lookup tables; drops redundant Q/DQ.",
     "multiply_levels": "Runs Q/DQ matmuls and convolutions on the quantised values.",
-    "simplify_reshapes": "Merges chains of reshapes, transposes and other views.",
+    "simplify_reshapes": "Merges chains of views.",
     "simplify_algebra": "Removes no-op arithmetic, and simplifies scales and casts.",
     "fold_batch_norm": "Folds batch norms into the preceding convolution's weights.",
     "align_products": "Zero-pads a matmul's K dimension to allow vector loads.",
-    "split_chunks": "Splits a chunked matmul (GEGLU, LSTM gates) for pair_products.",
+    "split_chunks": "Makes gated GEMMs of chunked results (GLU, LSTM).",
     "eliminate_common_subexpressions": "Computes identical nodes once.",
+    "roll_loops": "Makes one kernel of a pointwise recurrence.",
     "stack_products": "Batches 8-bit matmuls that share an input, such as QKV.",
     "pair_products": "Merges matmuls such as gate and up into one gated GEMM.",
     "fuse_horizontal": "Merges matmuls that share an input, such as QKV.",

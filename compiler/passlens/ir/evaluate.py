@@ -17,8 +17,9 @@ from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
+from passlens.ir.recurrence import Keeps, Recurrence
 from passlens.ir.relative_dot import RelativeDot
-from passlens.ir.types import Array, DType, compact
+from passlens.ir.types import Array, DType, TensorType, compact
 
 
 def evaluate_graph(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -110,6 +111,8 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             return reduce_op.ufunc.reduce(x, axes, working, keepdims=True, initial=reduce_op.identity(node.dtype))
         case Sort():
             return node.op.evaluate(x)
+        case Recurrence():
+            return _scan(node.op, x, operands[1:])
         case Scatter() | Append():
             return node.op.evaluate(*operands)
         case ops.Softmax(axes):
@@ -128,6 +131,18 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             summed = ([1, *range(x.ndim, patches.ndim)], list(range(1, w.ndim)))
             return np.moveaxis(np.concatenate([np.tensordot(part, by, summed) for part, by in pairs], -1), -1, 1)
     raise TypeError(f"{node.op.name} cannot be evaluated alone")
+
+
+def _scan(op: Recurrence, state: Array, sequences: Sequence[Array]) -> Array:
+    types = (TensorType(DType.of(each.dtype), state.shape) for each in (state, *sequences))
+    inputs = {str(number): Node(ops.Input(str(number), each)) for number, each in enumerate(types)}
+    first, *items = inputs.values()
+    step, kept = GraphBuilder().finish(inputs, {"state": op.next_state(first, items)}), []
+    for given in zip(*sequences, strict=True):
+        state = evaluate_graph(step, dict(zip(inputs, map(np.asarray, (state, *given)), strict=True)))["state"]
+        if op.keeps is not Keeps.LAST:
+            kept.append((_widen(state) * _widen(given[-1])).sum(-1) if op.keeps is Keeps.SUMS else state)
+    return np.stack(kept) if kept else state
 
 
 def _windows(x: Array, window: views.Window) -> Array:

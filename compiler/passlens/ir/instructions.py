@@ -5,6 +5,7 @@ from __future__ import annotations
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
+from passlens.ir.recurrence import Recurrence
 from passlens.ir.types import compact
 
 ACCESS, BOUND, DIVISION = 6, 2, 2  # a load or store, a bounds check, and a division in an index
@@ -28,6 +29,8 @@ def of_node(node: Node) -> int:
         return len(node.inputs) * (ACCESS + BOUND)
     tensors = {operand for operand in node.inputs if not _is_literal(operand)}
     own = of_function(node.op.fn) if isinstance(node.op, ops.Pointwise) else 1
+    if isinstance(node.op, Recurrence):
+        own = sum(of_function(each.op.fn) if isinstance(each.op, ops.Pointwise) else 1 for each in node.op.step)
     return own + ACCESS * max(len(tensors) - 1, 0)
 
 

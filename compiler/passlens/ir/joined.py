@@ -13,17 +13,20 @@ from passlens.ir.types import Array, Shape
 class JoinedWeights(Struct, frozen=True, eq=False):
     """Several matrices whose columns are concatenated, or interleaved in runs of `run` columns.
 
-    A part may also be a batch of matrices, such as those of all experts.
+    A part may also be a batch of matrices, such as those of all experts. With `axis`, another axis is concatenated.
 
     No pass has to copy them, so a large model's weights are read only once, by the threads that upload them.
     """
 
     parts: tuple[Array, ...]
     run: int | None = None
+    axis: int = -1
 
     @property
     def shape(self) -> Shape:
-        return *self.parts[0].shape[:-1], sum(part.shape[-1] for part in self.parts)
+        sizes = list(self.parts[0].shape)
+        sizes[self.axis] = sum(part.shape[self.axis] for part in self.parts)
+        return tuple(sizes)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -32,8 +35,8 @@ class JoinedWeights(Struct, frozen=True, eq=False):
     def places(self, matrix: Array) -> list[tuple[Array, Array]]:
         """Returns, for each part, the view of `matrix` that it fills and the part in that view's shape."""
         if self.run is None:
-            ends = np.cumsum([part.shape[-1] for part in self.parts[:-1]])
-            return list(zip(np.split(matrix, ends, axis=-1), self.parts, strict=True))
+            ends = np.cumsum([part.shape[self.axis] for part in self.parts[:-1]])
+            return list(zip(np.split(matrix, ends, axis=self.axis), self.parts, strict=True))
         rows = matrix.shape[:-1]
         turns = matrix.reshape(*rows, -1, len(self.parts), self.run)
         return [(turns[..., at, :], part.reshape(*rows, -1, self.run)) for at, part in enumerate(self.parts)]

@@ -10,9 +10,11 @@ from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Quantise
+from passlens.ir.recurrence import Keeps, Recurrence
 
 _COMPARISONS = (Fn.EQ, Fn.LT, Fn.LE)
 _STEPS = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.REM)
+_KEEPING = (Fn.COPY, Fn.NEG, Fn.ABS, Fn.RELU, Fn.MAX, Fn.MIN)
 
 
 def upstream(roots: Iterable[Node], operands: Callable[[Node], Sequence[Node]]) -> set[Node]:
@@ -35,10 +37,13 @@ def kept_operands(node: Node) -> Sequence[Node]:
             return node.inputs[::2]
         case ops.Pointwise(Fn.WHERE):
             return node.inputs[1:]
-        case ops.Pointwise(Fn.COPY | Fn.NEG | Fn.ABS | Fn.RELU | Fn.MAX | Fn.MIN) | ops.Reduce(
-            ReduceOp.MAX | ReduceOp.MIN
-        ):
+        case ops.Pointwise(fn) if fn in _KEEPING:
             return node.inputs
+        case ops.Reduce(ReduceOp.MAX | ReduceOp.MIN):
+            return node.inputs
+        case Recurrence(step, Keeps.STATES | Keeps.LAST):
+            keeps = all(isinstance(each.op, ops.Pointwise) and each.op.fn in (*_KEEPING, Fn.WHERE) for each in step)
+            return node.inputs if keeps else ()
         case views.View() | views.Pad() | views.Concat():
             return node.inputs
         case ops.Cast(to) if to.is_float and node.inputs[0].dtype.is_float and to.size > node.inputs[0].dtype.size:
@@ -53,7 +58,7 @@ def linear_operands(node: Node) -> Sequence[Node]:
             return ()
         case ops.Pointwise(Fn.ADD | Fn.SUB | Fn.MUL | Fn.DIV | Fn.QUOTIENT | Fn.REM) | ops.Reduce(ReduceOp.SUM):
             return node.inputs
-        case ops.Cast() | ops.Contraction():
+        case ops.Cast() | ops.Contraction() | Recurrence():
             return node.inputs
     return kept_operands(node)
 

@@ -23,6 +23,7 @@ from passlens.kernels.description import (
     Matmul,
     Reduced,
     Reduction,
+    Scan,
     Scattering,
     Sorting,
 )
@@ -72,6 +73,8 @@ def _loads(kernel: Kernel) -> list[Load]:
         case Attention():
             roots += core.q, core.k, core.v, core.score, *([core.softmax_qdq.weight] if core.softmax_qdq else [])
             roots += (number for term in core.relative_terms for number in (term.vector, term.row))
+        case Scan():
+            roots += core.first, core.following
         case Sorting():
             roots.append(core.key)
         case Scattering():
@@ -88,7 +91,7 @@ def _bytes_read(kernel: Kernel, loads: Iterable[Load]) -> int:
 
 def _bytes_written(kernel: Kernel) -> int:
     buffers = [kernel.buffers[at] for at in {store.buffer for store in kernel.stores}]
-    if isinstance(kernel.core, Elements):  # one that appends to a KV cache writes only a part of it
+    if type(kernel.core) is Elements:  # one that appends to a KV cache writes only a part of it
         return sum(kernel.work * buffer.dtype.size for buffer in buffers)
     return sum((buffer.slice_size or buffer.size) * buffer.dtype.size for buffer in buffers)
 
@@ -99,6 +102,8 @@ def _flops(kernel: Kernel) -> int:
     match core := kernel.core:
         case Matmul() | Attention():
             return 2 * kernel.work
+        case Scan():
+            return kernel.work * len(_operations(kernel, [core.following, *stored]))
         case Elements():
             return kernel.work * len(_operations(kernel, stored))
         case Sorting():

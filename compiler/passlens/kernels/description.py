@@ -123,6 +123,25 @@ class Elements(Struct, frozen=True):
     element: Var
 
 
+class Scan(Elements, frozen=True):
+    """The core of a pointwise recurrence. Each element of the state goes from `first` through all steps on its own.
+
+    The value `following` is computed from `state` and the step's `items`, and then becomes the state, which the stores
+    read. A reduced value sums each run of `width` elements.
+    """
+
+    step: Var
+    state: int
+    first: int
+    following: int
+    items: tuple[int, ...]
+    width: int
+
+    def is_per_step(self, store: Store) -> bool:
+        """Returns whether the store happens after each step. Any other store happens after the last."""
+        return self.step in store.index.atoms()
+
+
 class OverlappingWindows(Struct, frozen=True):
     """The shape of a reduction over windows that overlap, as in pooling or a depthwise convolution.
 
@@ -365,6 +384,8 @@ class Kernel(Struct, frozen=True):
     def work(self) -> int:
         """The number of innermost steps: multiply-adds for a matmul or an attention, and elements otherwise."""
         match self.core:
+            case Scan(element, step):
+                return element.extent * step.extent
             case Elements(element):
                 return element.extent
             case Reduction(row, column) | Sorting(row, column):

@@ -14,6 +14,7 @@ from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset
 from passlens.ir.lengths import Bounded, largest_lengths
 from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.placement import Domain, gated_pieces, place
+from passlens.ir.recurrence import Recurrence
 from passlens.ir.sensitivity import upstream
 from passlens.ir.slices import SliceType, span
 from passlens.ir.split_sum import SplitSum
@@ -38,6 +39,7 @@ from passlens.kernels.description import (
 )
 from passlens.kernels.grouped_query_attention import with_grouped_queries
 from passlens.kernels.limits import append_limits, key_limits, result_limits
+from passlens.kernels.lower_recurrence import lower_recurrence
 from passlens.kernels.lower_sort_scatter import lower_scatter, lower_sort
 from passlens.kernels.quantised_weights import describe_quantised_weights
 from passlens.kernels.relative_terms import relative_terms
@@ -77,6 +79,10 @@ class _Lowering:
     def elements(self) -> Kernel:
         if Append in self.body.kinds:
             return self._appends()
+        if Recurrence in self.body.kinds:
+            (scan,) = self.body.results
+            core, self.placed[scan] = lower_recurrence(scan, self.scalars)
+            return self._kernel(core)
         (output,), stored = self.body.results, self.fused.results[0]  # any further result is a copy of this output
         element = Var("element", stored.size)
         digits = _digits(element, stored.axes, stored.shape)

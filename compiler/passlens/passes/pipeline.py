@@ -29,6 +29,7 @@ from passlens.passes.fusion.fuse_pointwise import fuse_pointwise
 from passlens.passes.fusion.fuse_reduce import fuse_reduce
 from passlens.passes.fusion.share_kernels import share_kernels
 from passlens.passes.fusion.split_reduce import split_reduce
+from passlens.passes.loops.roll_loops import roll_loops
 from passlens.passes.matmul.align_products import align_products
 from passlens.passes.matmul.fold_norms import fold_norms
 from passlens.passes.matmul.fold_norms_of_few_rows import fold_norms_of_few_rows
@@ -81,6 +82,7 @@ OPTIMISE: dict[str, Pass] = {
     "align_products": align_products,
     "split_chunks": split_chunks,
     "eliminate_common_subexpressions": eliminate_common_subexpressions,
+    "roll_loops": roll_loops,
     "stack_products": stack_products,
     "pair_products": pair_products,
     "fuse_horizontal": fuse_horizontal,

@@ -9,15 +9,28 @@ from passlens.codegen.artifacts import Source
 from passlens.codegen.c import matmul, sort_scatter
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.c.padding import continue_if_unneeded, needed_interval
+from passlens.codegen.c.scan import scan
+from passlens.codegen.c.transpose import transpose
 from passlens.codegen.c.vector_reduce import vector_reduce
 from passlens.codegen.emitter import Code
 from passlens.codegen.reduce_common import reduced_values, split_stores
 from passlens.ir.index import Index, Var
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.dataflow import indices_to_store, indices_under
-from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Scattering, Sorting, Store
+from passlens.kernels.description import (
+    Attention,
+    Elements,
+    Kernel,
+    Matmul,
+    Reduction,
+    Scan,
+    Scattering,
+    Sorting,
+    Store,
+)
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.cpu_sort_scatter import TasksConfig
+from passlens.kernels.transposes import transposed_sides
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
@@ -25,6 +38,10 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out = CEmitter(kernel)
     out.declare("task")
     match kernel.core, config:
+        case Scan() as core, PointwiseConfig(grain):
+            tasks = scan(out, core, grain)
+        case Elements() as core, PointwiseConfig(grain) if sides := transposed_sides(kernel, core):
+            tasks = transpose(out, core, grain, *sides)
         case Elements(element), PointwiseConfig(grain):
             with out.each(element, indices_to_store(kernel, kernel.stores), _share(out, element, grain)):
                 out.store_all(kernel.stores)

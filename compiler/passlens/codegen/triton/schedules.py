@@ -20,17 +20,18 @@ from passlens.codegen.triton.gemv import gemv
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.padding import load_lengths, return_if_empty, return_if_unneeded, skipping_pays
 from passlens.codegen.triton.prefetch import prefetch_weights
+from passlens.codegen.triton.scan import scan
 from passlens.codegen.triton.sliced_k import sliced_k_matmul
 from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var, flatten, unflatten
 from passlens.ir.ops import SKINNY_GEMM_ROWS, ReduceOp
 from passlens.kernels.config import PerfConfig, ceil_div
-from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduced, Reduction
+from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduced, Reduction, Scan
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release
 from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig
-from passlens.kernels.spaces.gpu.pointwise import transposed_sides
+from passlens.kernels.transposes import transposed_sides
 
 _EARLY_LOADS_PER_WARP = 1024  # the elements of each operand that a warp's registers can hold until they are used
 
@@ -58,6 +59,8 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         prefetch_weights(out, kernel.core, matmul.block_count(kernel.core, config, arch))
     out.await_inputs(release_next=_releases_at_once(kernel, config))
     match kernel.core, config:
+        case Scan() as core, PointwiseConfig(warps=warps):
+            grid, stages = scan(out, core, config), 1
         case Elements() as core, PointwiseConfig(warps=warps):
             grid, stages = _pointwise(out, core, config), 1
         case Reduction() as core, ReduceConfig(warps=warps):

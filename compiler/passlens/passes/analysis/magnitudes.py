@@ -8,6 +8,7 @@ from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import is_quantised_weight
+from passlens.ir.recurrence import Recurrence
 from passlens.ir.sensitivity import upstream
 from passlens.ir.types import DType, compact
 from passlens.ir.views import under_views
@@ -87,7 +88,7 @@ def may_be_large(node: Node, large: set[Node]) -> bool:
             return False
         case ops.Pointwise(Fn.MUL | Fn.DIV) if _normalises(node):
             return False
-        case ops.Pointwise(Fn.EXP | Fn.POW) | ops.Reduce(ops.ReduceOp.PROD):
+        case ops.Pointwise(Fn.EXP | Fn.POW) | ops.Reduce(ops.ReduceOp.PROD) | Recurrence():
             return True
         case ops.Pointwise(Fn.MUL) if node.inputs[0] is node.inputs[1]:
             return True

@@ -18,7 +18,8 @@ from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.quantisation import dequantises_bytes, is_quantised_weight
-from passlens.ir.types import Shape, compact
+from passlens.ir.recurrence import Recurrence
+from passlens.ir.types import DType, Shape, compact
 from passlens.passes.analysis.biases import score_operands
 from passlens.passes.analysis.fused_ops import matrix_operands, operands_of
 from passlens.passes.base import Context
@@ -133,6 +134,8 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
     """Returns whether the node should be computed inside the kernels that read it, instead of being stored."""
     if is_quantised_weight(node):
         return True  # a kernel of its own would store the weights as floats
+    if isinstance(node.op, Recurrence):
+        return False
     if any(copies.index > _MAX_INDEX_COPIES for copies in readers.values()):
         return False
     if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):
@@ -143,6 +146,8 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
         return True
     if isinstance(node.op, views.Concat) and len(node.inputs) >= build.MAX_CONCAT_PARTS:
         return False  # its reader would get too many arguments
+    if _widens_an_input(node) and not any(reader.by_tensor_cores for reader in readers):
+        return True  # each reader then loads fewer bytes
     # Arithmetic is not repeated for a second reader. It would also stop loads for tensor cores from being pipelined.
     if len(readers) > 1:
         return all(reader.by_scores for reader in readers) and _joins_bias_and_mask(node)
@@ -157,6 +162,12 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
         # A gather that several heads or sequences share is done once, and the loop then loads whole tiles of it.
         return not costly and not (reader.repeated and isinstance(node.op, views.Take))
     return not (reader.by_tensor_cores or (reader.repeated and costly))
+
+
+def _widens_an_input(node: Node) -> bool:
+    """Returns whether the node casts a tensor in memory from a half type to float32, which a load does anyway."""
+    source = views.under_views(node.inputs[0])
+    return node.op == ops.Cast(DType.F32) and source.dtype.is_half and isinstance(source.op, ops.Input | ops.Get)
 
 
 def _transposes_shared_bias(node: Node, readers: Collection[_Reader]) -> bool:

@@ -19,11 +19,12 @@ from msgspec.structs import replace
 
 from passlens.ir import build, ops
 from passlens.ir.graph import Graph, Node
+from passlens.ir.lengths import lengths_of
 from passlens.ir.quantisation import Dequantise
 from passlens.ir.sensitivity import angle_operands, deciding_operands, kept_operands, linear_operands, upstream
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, TensorType
-from passlens.ir.views import under_gathers, under_views
+from passlens.ir.views import Concat, Take, View, under_gathers, under_views
 from passlens.passes.analysis.biases import gather_indices, small_biases
 from passlens.passes.analysis.fused_ops import fused_nodes, matrix_operands, operands_of
 from passlens.passes.analysis.magnitudes import LARGE, adds_large_offset, exceeds, is_float32_matmul, may_be_large
@@ -61,6 +62,7 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
             elif not in_half.isdisjoint(node.inputs) and not any(map(_has_softmax, graph.users[result])):
                 in_half.add(result)
     in_half |= {scales for node, _ in fused_nodes(graph) for scales in _block_scales(node)} - exact
+    in_half |= _tables(graph, in_half - graph.results) - exact
     in_half -= graph.results | set(graph.inputs.values())
     types = {node: replace(node.type, dtype=half) for node in in_half if node.dtype is DType.F32}
     context.rewrites[f"store_as_{half}"] = len(types)
@@ -68,6 +70,19 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
         context.rewrites["narrow_bias"] = len(biases)
         types |= biases
     return retype(graph, types)
+
+
+def _tables(graph: Graph, in_half: set[Node]) -> set[Node]:
+    """Returns the constants that kernels only gather into low-precision tensors, so that rounding loses nothing."""
+    if lengths_of(graph) is not None:
+        return set()  # the graphs of a range share their weights, and might not agree
+    readers: Counter[Node] = Counter()
+    for kernel, fused in fused_nodes(graph):
+        if Take in fused.body.kinds and in_half.issuperset(graph.users[kernel]):
+            moving = (node for node in fused.body.nodes if isinstance(node.op, View | Take | Concat))
+            computed = upstream({x for node in {*fused.body.nodes} - {*moving} for x in node.inputs}, kept_operands)
+            readers.update(x for parameter, x in operands_of(kernel).items() if parameter not in computed)
+    return {x for x, count in readers.items() if isinstance(x.op, ops.Constant) and count == len(graph.users[x])}
 
 
 def _bias_types(graph: Graph, kept: set[Node]) -> dict[Node, TensorType]:

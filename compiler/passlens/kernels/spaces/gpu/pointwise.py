@@ -7,16 +7,17 @@ import math
 from collections.abc import Iterator
 
 from passlens.descriptions.configs import GPU_POINTWISE
-from passlens.ir.index import Digit, Index, Var
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Elements, Kernel, Load
+from passlens.kernels.description import Elements, Kernel, Load, Scan
 from passlens.kernels.spaces.base import Space, why_launch_too_large
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, with_pdl
+from passlens.kernels.transposes import transposed_sides
 from passlens.profile.outcomes import SkipKind, SkipReason
 
-_LEAST_SIDE = 32  # a transpose with a shorter side finds its cache lines in L1 without any tiling
+# A recurrence loads several steps ahead, as far as a thread's registers and the size of the code allow.
+_MOST_STEPS, _MOST_LOADED, _MOST_VALUES = 32, 128, 1024
 
 
 class PointwiseConfig(GpuConfig, frozen=True):
@@ -37,22 +38,11 @@ class PointwiseConfig(GpuConfig, frozen=True):
         return self._not_a_power_of_two(1, "block", "warps", "rows") or self.why_pdl_malformed()
 
 
-def transposed_sides(kernel: Kernel, core: Elements) -> tuple[Var, Var] | None:
-    """Returns the rows and columns of the matrices that the kernel transposes, or None if it transposes none.
-
-    The result is contiguous along the columns, and a load is contiguous along the rows.
-    """
-    if kernel.limits:
-        return None  # only blocks of consecutive elements can skip a padded graph's padding
-    loads = (value for value in kernel.values if isinstance(value, Load))
-    for load in sorted(loads, key=lambda load: -kernel.buffers[load.buffer].bytes):
-        for atom, stride in load.index.terms:
-            if stride != 1 or not isinstance(atom, Digit) or atom.base != Index.of(core.element):
-                continue
-            is_whole = core.element.extent % (atom.extent * atom.divisor) == 0
-            if is_whole and min(atom.extent, atom.divisor) >= _LEAST_SIDE and load.index.stride(core.element) > 1:
-                return Var("line", atom.extent), Var("column", atom.divisor)
-    return None
+def unrolled_steps(kernel: Kernel, core: Scan, elements: int) -> int:
+    """Returns how many steps of a recurrence are written out in its loop, if a thread holds this many elements."""
+    loads = sum(isinstance(value, Load) and core.step in value.index.atoms() for value in kernel.values)
+    most = min(_MOST_LOADED // max(loads, 1), _MOST_VALUES // len(kernel.values)) // max(elements, 1)
+    return min(1 << max(most.bit_length() - 1, 0), _MOST_STEPS, core.step.extent)
 
 
 class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
@@ -89,7 +79,11 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
         return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16 + scattered
 
     def code_size(self, config: PointwiseConfig) -> int:
-        return self._code.with_tiling(Tiling(config.warps * self.arch.lanes, {self.core.element: config.block}))
+        core, threads = self.core, config.warps * self.arch.lanes
+        steps = (
+            {core.step: unrolled_steps(self.kernel, core, config.block // threads)} if isinstance(core, Scan) else {}
+        )
+        return self._code.with_tiling(Tiling(threads, {core.element: config.block}, steps))
 
     def why_pruned(self, config: PointwiseConfig) -> SkipReason | None:
         if why_pruned := self.why_invalid(config):
