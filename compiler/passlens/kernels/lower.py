@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from passlens.ir import ops, views
 from passlens.ir.caches import Append
 from passlens.ir.graph import Node
-from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
+from passlens.ir.index import ZERO, Index, Lookup, Position, Var, axis_variables, offset, unflatten
 from passlens.ir.lengths import Bounded, largest_lengths
 from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.placement import Domain, gated_pieces, place
@@ -20,6 +20,7 @@ from passlens.ir.slices import SliceType, span
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, Shape
 from passlens.kernels import naming
+from passlens.kernels.dataflow import variables_of
 from passlens.kernels.description import (
     AnchorResult,
     Attention,
@@ -102,8 +103,17 @@ class _Lowering:
         """Returns the stride of the reduction's main load along each of its axes."""
         shape, reduced = self._reduced_axes()
         self._reduce(Domain(shape, axis_variables(shape), reduced))
-        load = self._kernel(Elements(Var("element", math.prod(shape)))).main_load
-        return [abs(load.index.stride(Var(f"axis{axis}", size))) if load else 0 for axis, size in enumerate(shape)]
+        kernel = self._kernel(Elements(Var("element", math.prod(shape))))
+        load = kernel.main_load
+        axes = [Var(f"axis{axis}", size) for axis, size in enumerate(shape)]
+        strides = [abs(load.index.stride(axis)) if load else 0 for axis in axes]
+        for atom, scale in load.index.terms if load else ():
+            # Neighbours in a gather's result tend to be neighbours in its source, as when an image is resampled.
+            chosen_by = variables_of(kernel, Index.of(atom)) if isinstance(atom, Lookup) else set()
+            for number, axis in enumerate(axes):
+                if axis in chosen_by and not strides[number]:
+                    strides[number] = abs(scale)
+        return strides
 
     def reduction(self, strides: Sequence[int]) -> Kernel:
         shape, reduced = self._reduced_axes()
@@ -113,7 +123,8 @@ class _Lowering:
         column = Var("column", math.prod(shape[axis] for axis in columns))
         digits = _digits(row, rows, shape) | _digits(column, columns, shape)
         self._reduce(Domain(shape, tuple(digits[axis] for axis in range(len(shape))), reduced))
-        return self._kernel(Reduction(row, column, _overlapping_windows(shape, strides, rows, columns)))
+        overlapping = _overlapping_windows(shape, strides, rows, columns) if views.Window in self.body.kinds else None
+        return self._kernel(Reduction(row, column, overlapping))
 
     def _reduced_axes(self) -> tuple[Shape, tuple[int, ...]]:
         return next(

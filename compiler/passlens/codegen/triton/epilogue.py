@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterable
 
 from passlens.codegen.emitter import Code
+from passlens.codegen.reduce_common import reduced_values
 from passlens.codegen.triton.language import TritonEmitter
 from passlens.ir.index import Lookup
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 from passlens.kernels.dataflow import arguments_of, is_constant, values_under
-from passlens.kernels.description import Apply, Literal, Load, Value
+from passlens.kernels.description import Apply, Literal, Load, Store, Value
 
 # log2(1 - erf(t)) / t for t >= 0, highest power first: a minimax fit that gives erf to within 6e-7.
 _ERF_FIT = (-0.0029441974, 0.0295901764, -0.1486657736, -0.9185093105, -1.627889011)
@@ -46,10 +47,13 @@ def _loads_one_number(value: Value) -> bool:
     return isinstance(value, Load) and not value.index.terms and not value.guard
 
 
-def shorten_gelu(out: TritonEmitter) -> None:
-    """Computes each `1 + erf(x)` and `1 + tanh(x)` with half the instructions. Only absolute error matters there."""
-    values = out.kernel.values
-    for number in values_under(out.kernel, (store.value for store in out.kernel.stores)):
+def shorten_gelu(out: TritonEmitter, stores: Iterable[Store] | None = None) -> None:
+    """Computes each `1 + erf(x)` and `1 + tanh(x)` with half the instructions. Only absolute error matters there.
+
+    It covers what these stores, or else all stores, compute after any reductions.
+    """
+    values, roots = out.kernel.values, (store.value for store in (out.kernel.stores if stores is None else stores))
+    for number in values_under(out.kernel, roots, reduced_values(out.kernel)):
         value = values[number]
         if not (isinstance(value, Apply) and value.fn is Fn.ADD and value.dtype is DType.F32):
             continue

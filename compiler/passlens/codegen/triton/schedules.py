@@ -15,18 +15,20 @@ from passlens.codegen.reduce_common import reduced_values, split_stores
 from passlens.codegen.triton import matmul, specialised_attention, warp_specialised
 from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.dies import group_blocks_by_die
-from passlens.codegen.triton.epilogue import load_early, load_starts
+from passlens.codegen.triton.epilogue import load_early, load_starts, shorten_gelu
+from passlens.codegen.triton.gather_hints import hint_shared_indices
 from passlens.codegen.triton.gemv import gemv
-from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.codegen.triton.language import TritonEmitter
 from passlens.codegen.triton.padding import load_lengths, return_if_empty, return_if_unneeded, skipping_pays
 from passlens.codegen.triton.prefetch import prefetch_weights
+from passlens.codegen.triton.reduce_tile import reduce_tile
 from passlens.codegen.triton.scan import scan
 from passlens.codegen.triton.sliced_k import sliced_k_matmul
 from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var, flatten, unflatten
-from passlens.ir.ops import SKINNY_GEMM_ROWS, ReduceOp
+from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.config import PerfConfig, ceil_div
-from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduced, Reduction, Scan
+from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Scan
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release
@@ -109,6 +111,8 @@ def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> i
     if skipping_pays(out, grid * config.warps):
         return_if_unneeded(out, core.element, Index.of(Var("block", grid)) * config.block, config.block)
     out.tile(core.element, config.block, None, Index.of(Var("block", grid)))
+    hint_shared_indices(out, (store.value for store in out.kernel.stores), core.element, rank=1)
+    shorten_gelu(out)
     out.store_all(out.kernel.stores)
     return grid
 
@@ -122,6 +126,7 @@ def _transpose(out: TritonEmitter, core: Elements, config: PointwiseConfig, line
     out.tile(line, config.rows, 0, down)
     out.tile(column, width, 1, across)
     out.bind(core.element, flatten((matrix, Index.of(line), Index.of(column)), shape))
+    shorten_gelu(out)
     out.store_all(out.kernel.stores)
     return math.prod(tiles)
 
@@ -161,6 +166,7 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
         if steps > 1:
             out.line(f"{name} = tl.broadcast_to({out.tensor(Code(identity))}, {shape})")
         with each_column():
+            hint_shared_indices(out, [reduced.argument], core.row, rank=2)
             term = out.spread(out.value(reduced.argument), shape)
             if inside := out.limit("column"):
                 term = f"tl.where({inside}, {term}, {identity})"
@@ -168,24 +174,14 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
                 term = out.apply(reduced.reduce_op.fn, reduced.dtype, [Code(name), Code(term)])
             out.line(f"{name} = {term}")
         if width > 1:
-            out.line(f"{name} = {_reduce_tile(reduced, name)}")
+            out.line(f"{name} = {reduce_tile(reduced, name, 1)}")
         out.give(number, name, "row")
 
     per_row, per_element = split_stores(out.kernel, core)
+    shorten_gelu(out, per_row)
     out.store_all(per_row)
     if per_element:
         with each_column():
+            shorten_gelu(out, per_element)
             out.store_all(per_element)
     return grid
-
-
-def _reduce_tile(reduced: Reduced, tile: str) -> str:
-    if reduced.reduce_op is ReduceOp.PROD:
-        return f"tl.reduce({tile}, 1, multiply, keep_dims=True)"
-    result = f"tl.{reduced.reduce_op}({tile}, 1, keep_dims=True)"
-    if reduced.dtype.size < 4:
-        return f"{result}.to({type_name(reduced.dtype)})"
-    if reduced.dtype.is_float and reduced.reduce_op is not ReduceOp.SUM and reduced.keeps_nan:
-        # Triton's max and min ignore NaN. Adding a sum of only the NaNs propagates it.
-        return f"{result} + tl.sum(tl.where({tile} != {tile}, {tile}, 0.0), 1, keep_dims=True)"
-    return result

@@ -48,6 +48,11 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
         for tensor, axis in _indirect_weights(fused, operands, context.traits.unpacks_along_k):
             put_innermost(tensor, axis)
 
+    # A kernel that enlarges a tensor into a row-major one would read it many times across its layout.
+    for node, fused, _ in reversed(kernels):
+        if fixed.issuperset(graph.users[node]):
+            fixed |= {x for x in _enlarged_operands(node, fused) if graph.sole_user(x) is node}
+
     # Every other tensor follows the largest tensor that it is computed from or combined with.
     for node, fused, operands in kernels:
         slides = any(isinstance(inner.op, ops.Conv | views.Window) for inner in fused.body.nodes)
@@ -108,6 +113,16 @@ class _Sources:
         while node not in self._stored:
             node, position = self._main_operand[node], _source(node, self._main_operand[node], position)
         return offset(position, self._stored[node].strides).constant
+
+
+def _enlarged_operands(kernel: Node, fused: ops.Fused) -> Iterator[Node]:
+    """Yields the results of other kernels from which a pointwise kernel gathers more elements than they have."""
+    if fused.anchor is ops.Anchor.NONE:
+        operands = operands_of(kernel)
+        for gather in (node for node in fused.body.nodes if isinstance(node.op, views.Take)):
+            source = operands.get(gather.inputs[0])
+            if source and isinstance(source.op, ops.Get) and source.type.size < gather.type.size:
+                yield source
 
 
 def _matmul_operands(

@@ -1,0 +1,50 @@
+"""Resizing and sampling of channels-last images: their results, layouts and loads."""
+
+import pytest
+
+import passlens
+from passlens.kernels.problems import find_problems
+from tests.support.graphs import Model
+from tests.support.harness import TARGETS, Case, check
+from tests.support.image_graphs import conv, image, resized
+from tests.support.passes import after
+
+
+def resizes(m):
+    x = image(m, 2, 5, 3, 7)
+    return (
+        resized(m, x, (2.4, 1.5)),
+        resized(m, x, (3, 0.6), "cubic", coordinate_transformation_mode="align_corners"),
+        resized(m, x, (0.7, 0.3), antialias=1),
+        resized(m, m.GlobalAveragePool(x), (3, 5)),
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_resizing_a_channels_last_image(target):
+    check(Case(resizes, opset=19), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("mode", "channels"), [("bilinear", 12), ("nearest", 8), ("bicubic", 3)])
+def test_sampling_a_channels_last_image(mode, channels, target):
+    def sampled(m):
+        return conv(m, m.GridSample(image(m, 2, channels, 5, 7), m.input(2, 3, 9, 2), mode=mode), channels, 8)
+
+    check(Case(sampled), target)
+
+
+def test_an_image_is_enlarged_in_the_layout_of_the_output():
+    m = Model()
+    last = list(find_problems(after(m, resized(m, image(m, 2, 21, 5, 5), 8))))[-1].kernel
+    assert last.main_load.index.stride(last.core.element) == 1
+
+
+def test_sampling_loads_a_pixels_channels_as_vectors():
+    m = Model()
+    y = conv(m, m.GridSample(image(m, 1, 32, 8, 8), m.input(1, 8, 8, 2)), 32, 8)
+    pins = {"reduce": "v1:rows=1024,warps=4,columns=1"}
+    profile = passlens.compile(m.proto(y), "cuda:sm_90", "eager", "fp16", pins=pins).profile
+    (sampling,) = (problem for problem in profile.runs[0].problems if problem.name.startswith("reduce"))
+    assembly = profile.artifacts[sampling.winner.artifacts["assembly"]]
+    assert "ld.global.v4.b32" in assembly and "ld.global.b16" not in assembly
