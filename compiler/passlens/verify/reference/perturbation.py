@@ -25,6 +25,7 @@ _CHOICES = {
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Shrink", "Sign", "ThresholdedRelu"),
     *("Ceil", "Floor", "Mod", "Round"),
 }
+_ROUTING = ("MoE", "QMoE")  # they choose experts by their second input
 _QUANTISING = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
 # Operators that read quantised values get the noise on a scale. That is their second input, except for these.
 _SCALES = {"QLinearConcat": 0, "QLinearWhere": 2}
@@ -131,6 +132,7 @@ class NearTies:
     def __init__(self, model: ModelCopy) -> None:
         self._model = model
         self.choices: list[str] = []  # the labels of the nodes that read noise
+        self.routers: set[str] = set()  # those of them that go on to compute with what they chose
         self._computed = {value.name for value in model.graph.input} - model.weights.keys()
         self._producers: dict[str, onnx.NodeProto] = {}
         self._noisy: dict[str, str] = {}
@@ -155,6 +157,10 @@ class NearTies:
             self._producers |= dict.fromkeys(node.output, copy.deepcopy(node))
         if is_computed and quantises(node):
             self._perturb_quantisation(node)
+        elif node.op_type in _ROUTING and (logits := self._with_noise(node.input[1])) != node.input[1]:
+            node.input[1] = logits
+            self.choices.append(node_label(node))
+            self.routers.add(node_label(node))
         elif _chooses(node) and (operands := [self._with_noise(name) for name in node.input]) != list(node.input):
             node.input[:] = operands
             self.choices.append(node_label(node))

@@ -21,6 +21,7 @@ from passlens.verify.replay.stepping import Stepper
 
 _FP16_LARGEST = 65504
 _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
+_ROUNDED = (ops.Operands.TF32, ops.Operands.F16, ops.Operands.BF16)
 
 
 def first_divergence(
@@ -99,9 +100,11 @@ class _Search:
             name: x.astype(node.dtype.numpy) for (name, node), x in zip(body.inputs.items(), operands, strict=True)
         }
         evaluated = dict(zip(stepper.graph.users[kernel], evaluate_graph(body, arguments).values(), strict=True))
+        # NumPy does not round a matmul's operands, so a right kernel differs from it in the sums that nearly cancel.
+        rounds = any(isinstance(x.op, ops.Contraction) and x.op.operands in _ROUNDED for x in body.nodes)
         for result in results:
             actual, expected = stepper.read(result), evaluated[result]
-            if problem := self._checker.problem(kernel, actual, expected, self._replace):
+            if problem := self._checker.problem(kernel, actual, expected, self._replace, small=not rounds):
                 cause = self._out_of_range(result, actual, expected, operands)
                 return cause or f"given its own inputs, its result {problem}"
         return None

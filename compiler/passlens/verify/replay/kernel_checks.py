@@ -68,8 +68,12 @@ class KernelChecker:
         self._loaded, self._graph, self._references, self._limit = loaded, loaded.linked.graph, references, limit
         self.padding, kernels = padding, loaded.linked.step_numbers
         self.may_add_atomically = any(len(launches) > 1 for launches in kernels.values())  # after a zero-fill
-        choices = set(NearTies(references.canonical_copy()).choices)
+        ties = NearTies(references.canonical_copy())
+        choices = set(ties.choices) - ties.routers
+        # Of a mixture of experts, only the sort chooses. A few wrong tokens in its other kernels are no flips.
+        self._routed = {x for x in kernels if not ties.routers.isdisjoint(x.origin or ())}
         self._choosing = {x for x in kernels if _count_quantisations(x) or not choices.isdisjoint(x.origin or ())}
+        self._choosing |= {x for x in self._routed if isinstance(x.op, ops.Fused) and x.op.anchor is ops.Anchor.SORT}
         self._before_choices = {tensor for kernel in self._choosing for tensor in tensors_read(kernel)}
         self.has_choices = bool(self._choosing)
         self._counterparts = Counterparts(loaded.linked, references.example, padding)
@@ -114,12 +118,15 @@ class KernelChecker:
                     result = Result(node, actual, False, expected, f"its result '{name}' {problem}")
             yield result
 
-    def problem(self, kernel: Node, actual: Array, expected: Array, replace: Replace) -> str | None:
-        """Describes how a result differs, or returns None. A few flips in the kernel itself do not count."""
+    def problem(self, kernel: Node, actual: Array, expected: Array, replace: Replace, small: bool = True) -> str | None:
+        """Describes how a result differs, or returns None. A few flips in the kernel itself do not count.
+
+        Without `small`, no small part of the result is checked on its own scale.
+        """
         if actual.dtype != expected.dtype:
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         # Small values count in the model's outputs, which are judged in full unless they are replaced.
-        problem = check_output("", actual, expected, self._limit, small=replace is Replace.NONE).problem
+        problem = check_output("", actual, expected, self._limit, small=small and replace is Replace.NONE).problem
         if problem and replace is not Replace.NONE and kernel in self._choosing:
             return None if self._differs_by_flips(kernel, actual, expected) else problem
         return problem
@@ -166,7 +173,7 @@ class KernelChecker:
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
             if limit > self._limit and check_output("", actual, expected, limit, small=False).passed:
                 return True
-        if kernel not in self._choosing:
+        if kernel not in self._choosing and kernel not in self._routed:
             return False
         if not is_float(actual) and not _count_quantisations(kernel):
             return True
