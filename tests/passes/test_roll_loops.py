@@ -66,7 +66,7 @@ def rwkv(m, steps=12):
 
 CASES = {
     "mamba by a loop": Case(lambda m: selective_scan(m, 37, 8), opset=21),
-    "mamba unrolled": Case(unrolled_mamba),
+    "mamba unrolled": Case(unrolled_mamba, kernels=4),
     "gated cell": Case(gated_cell, kernels=1),
     "last state": Case(moving_average, kernels=1),
     "backward scan": Case(backward_scan),
@@ -201,3 +201,11 @@ def test_tables_are_stored_in_low_precision_if_only_their_rounded_rows_are_read(
     rows = embeddings(m)
     graph = after(m, m.MatMul(m.Div(rows, scale) if scale else rows, m.weights(6, 4)), precision="fp16")
     assert [node.dtype for node in graph.nodes if node.shape == (69, 6)] == [stored]
+
+
+def test_a_scan_may_follow_a_convolution():
+    m = Model()
+    x = m.Conv(m.input(2, 4, 9), m.weights(6, 4, 1))
+    rows = (m.Gather(x, step, axis=2) for step in range(9))
+    graph = after(m, stacked_states(m, lambda state, row: m.Tanh(m.Add(state, row)), rows, m.input(2, 6)))
+    assert kernels(graph)[-1] == "scan_kernel"

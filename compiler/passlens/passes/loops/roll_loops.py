@@ -9,6 +9,7 @@ that a recommender gathers from many tables.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Hashable, Iterator
 
@@ -27,6 +28,7 @@ from passlens.passes.simplify.fold_constants import evaluate_constant
 from passlens.passes.simplify.simplify_reshapes import merge_views, transpose_to_reshape
 
 _COMPARED_DEPTH = 3  # parts that look alike to this depth are tried together
+_REPEATED_DEPTH = 8
 _WIDEST_SUM = 256  # a block holds whole rows of the state that it sums
 _MOST_STATE_BYTES = 1 << 30  # unrolled steps hold one state at a time
 _TIDYING = merge_views, transpose_to_reshape, evaluate_constant
@@ -131,4 +133,16 @@ def keep_last_state(node: Node, op: views.Slice, rewriter: Rewriter) -> Node | N
     if not _is_every_state(scan) or op != views.Slice(0, scan.shape[0] - 1, 1, 1) or not rewriter.used_once(scan):
         return None
     assert isinstance(scan.op, Recurrence)
-    return build.reshape(Node(replace(scan.op, keeps=Keeps.LAST), scan.inputs, scan.origin), node.shape)
+    first, *sequences = scan.inputs
+
+    @functools.cache
+    def own(x: Node, depth: int = 0) -> Node:
+        """Repeats the pointwise work on a sequence, which would be stored if the scan of the sums shared it."""
+        is_cheap = isinstance(x.op, ops.Pointwise | ops.Cast | views.View) and x.type.size == scan.type.size
+        if not is_cheap or depth > _REPEATED_DEPTH:
+            return x
+        return Node(x.op, [own(operand, depth + 1) for operand in x.inputs], x.origin)
+
+    return build.reshape(
+        Node(replace(scan.op, keeps=Keeps.LAST), [first, *map(own, sequences)], scan.origin), node.shape
+    )

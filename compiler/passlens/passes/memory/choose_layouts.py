@@ -14,6 +14,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.index import ZERO, Index, Position, offset
 from passlens.ir.lengths import Bounded, Lengths, under_bounds
 from passlens.ir.quantisation import Dequantise
+from passlens.ir.recurrence import Recurrence
 from passlens.ir.types import TensorType
 from passlens.ir.views import under_gathers, under_views
 from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
@@ -91,6 +92,8 @@ class _Sources:
                 self._stored[node], weights[node] = node.type.with_innermost(innermost), (True, 0, True)
                 if isinstance(node.op, ops.Dot):
                     weights[node] = False, node.type.size - 1, True
+            elif isinstance(node.op, Recurrence):
+                self._stored[node], weights[node] = node.type, (True, 0, False)
             elif (tensor := operands.get(node)) and not isinstance(tensor.op, ops.Constant | Lengths):
                 stored = self._stored[node] = types.get(tensor, tensor.type)
                 weights[node] = False, stored.size, stored.order is not None
