@@ -7,6 +7,7 @@ import pytest
 
 import passlens
 from passlens.ir.types import DType
+from passlens.kernels.bias_loads import bias_views
 from passlens.kernels.problems import find_problems
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, Case, check
@@ -85,3 +86,22 @@ def test_triton_runs_a_gathers_threads_along_the_first_axis():
 def test_gathered_biases_build_for_amd():
     pins = {"attention": "v1:queries=32,keys=32,warps=1,stages=1"}
     assert "v_mfma" in built(gathered_biases, "hip:gfx942", pins)["assembly"]
+
+
+def constant_bias(m):
+    return attentions(m, lambda logits: m.Add(logits, m.normal(1, 2, 133, 133)), tokens=133)
+
+
+def bias_from_a_table(m):
+    table = m.Gather(m.normal(40, 4), m.random.integers(0, 40, (133, 133)))
+    bias = m.Unsqueeze(m.Transpose(table, perm=[2, 0, 1]), [0])
+    return attentions(m, lambda logits: m.Add(logits, bias), heads=4, tokens=133)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("build", [constant_bias, bias_from_a_table])
+def test_a_bias_with_rows_of_an_odd_length_is_padded_for_tma(build, target):
+    kernel = attention_kernel(build)
+    (view,) = bias_views(kernel, kernel.core, kernel.core.score).values()
+    assert (view.strides[-2], kernel.buffers[view.buffer].dtype) == (136, DType.F16)
+    check(Case(build), target, precision="fp16", pins=TMA)

@@ -125,7 +125,7 @@ def test_a_prompts_kv_cache_is_returned_in_float32_and_read_in_fp16(target):
     check(case, target, precision="fp16")
     program = passlens.compile(case.prepared[0], target, "eager", "fp16")
     (problem,) = (problem for problem in program.profile.runs[0].problems if problem.family == "attention")
-    assert program.profile.artifacts[problem.ir].startswith("(f16[1,64,16], f16[1,16,64], f16[1,64,16])")
+    assert program.profile.artifacts[problem.ir].startswith("(f32[1,64,16], f16[1,16,64], f16[1,64,16])")
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])

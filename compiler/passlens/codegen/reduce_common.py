@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from passlens.kernels.dataflow import values_under
 from passlens.kernels.description import Kernel, Reduced, Reduction, Store
 
 
 def reduced_values(kernel: Kernel) -> dict[int, Reduced]:
     """Returns the values that reduce over columns, by value number. Each depends only on those before it."""
-    return {number: value for number, value in enumerate(kernel.values) if isinstance(value, Reduced)}
+    needed = values_under(kernel, (store.value for store in kernel.stores))
+    return {number: value for number in needed if isinstance(value := kernel.values[number], Reduced)}
 
 
 def split_stores(kernel: Kernel, core: Reduction) -> tuple[list[Store], list[Store]]:

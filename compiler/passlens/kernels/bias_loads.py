@@ -41,5 +41,6 @@ def bias_views(kernel: Kernel, core: Attention, score: int) -> dict[int, Strided
     """Returns the views of the loads that TMA can move as tiles of queries by keys, by value number."""
     transposed = values_under(kernel, transposed_gathers(kernel, core, score))
     loads = {number: kernel.values[number] for number in values_under(kernel, [score]) if number not in transposed}
-    views = {number: view_of(kernel, load, core.batch, (core.query, core.key)) for number, load in loads.items()}
+    tile = core.query, core.key
+    views = {number: view_of(kernel, load, core.batch, tile, has_padded_rows=True) for number, load in loads.items()}
     return {number: view for number, view in views.items() if view}

@@ -8,12 +8,12 @@ from passlens.ir import build, codes, ops, views
 from passlens.ir.caches import Append
 from passlens.ir.fast_quantise import ConvertFloat8, LowByte
 from passlens.ir.graph import Node
-from passlens.ir.index import Bound, Guard, Index, Lookup, Position, offset
+from passlens.ir.index import Bound, Guard, Index, Lookup, Position, Var, offset
 from passlens.ir.lengths import Bounded, under_bounds
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Unpack
 from passlens.ir.types import DType, TensorType
-from passlens.kernels.description import Apply, Convert, Inside, LastByte, Literal, Load, Recoded, Value
+from passlens.kernels.description import Apply, Convert, Inside, LastByte, Literal, Load, Recoded, Reduced, Value
 from passlens.kernels.rounding import Roundings
 
 
@@ -147,6 +147,9 @@ class Scalars:
                 return self._concat(node.inputs, axis, position, guard)
             case views.Take():
                 return self.element(node.inputs[0], self.gathered(node, position, guard), guard)
+            case ops.Reduce(reduce_op):  # an attention's queries may have a norm, whose sums run over its depth
+                depth = Index.of(Var("depth", node.inputs[0].shape[-1]))
+                return self.add(Reduced(dtype, reduce_op, self.element(node.inputs[0], (*position[:-1], depth), guard)))
         raise TypeError(f"{node} is not at the anchor's position")
 
     def gathered(self, gather: Node, position: Position, guard: Guard = ()) -> Position:

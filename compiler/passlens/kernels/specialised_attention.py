@@ -26,11 +26,11 @@ class Causal(Struct, frozen=True):
 
 
 class SpecialisedAttention(Struct, frozen=True):
-    """An attention whose operands and biases TMA can load."""
+    """An attention whose keys, values and biases TMA can load."""
 
     kernel: Kernel  # with the values of `causal`
     core: Attention
-    q: StridedArray
+    q: StridedArray | None  # None if the consumers compute the queries
     k: StridedArray
     v: StridedArray
     biases: dict[int, StridedArray]  # by value number
@@ -39,7 +39,7 @@ class SpecialisedAttention(Struct, frozen=True):
 
     def shared_bytes(self, queries: int, keys: int, stages: int, depth: int, width: int) -> int:
         """Returns the size of a block's queries and of its rings, for heads that are padded to this depth and width."""
-        size = self.kernel.buffers[self.q.buffer].dtype.size
+        size = self.core.operands.dtype.size
         bias = sum(self.kernel.buffers[view.buffer].dtype.size for view in self.biases.values())
         rings = stages * keys * ((depth + width) * size + queries * bias)
         sums = queries // ROWS_OF_A_WARP * width * DType.F32.size if self.core.averages_masked_rows else 0
@@ -59,10 +59,10 @@ def specialised_attention(kernel: Kernel, core: Attention, queries: int, keys: i
         view(core.k, core.depth, core.key),
         view(core.v, core.key, core.width),
     )
-    if not (q and k and v):
+    if not (k and v):
         return None
     biases = bias_views(kernel, core, core.score)
-    axes = (axis for each in (q, k, v, *biases.values()) for axis in each.axes)
+    axes = (axis for each in (q, k, v, *biases.values()) if each for axis in each.axes)
     if any(isinstance(atom, Lookup) for axis in axes for atom in Index.of(axis).atoms()):
         return None
     kernel, core = with_binary_mask(kernel, core)

@@ -28,8 +28,13 @@ class StridedArray(Struct, frozen=True):
     strides: tuple[int, ...]
 
 
-def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, Var]) -> StridedArray | None:
-    """Returns a load or store as a strided array, or None if it does not meet TMA's rules on layout and alignment."""
+def view_of(
+    kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, Var], has_padded_rows: bool = False
+) -> StridedArray | None:
+    """Returns a load or store as a strided array, or None if it does not meet TMA's rules on layout and alignment.
+
+    With `has_padded_rows`, a row may end anywhere before the next one begins.
+    """
     if not (
         (isinstance(access, Load) and not access.guard) or (isinstance(access, Store) and access.initial_value is None)
     ):
@@ -42,7 +47,7 @@ def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, 
         return None
     axes = (*outer, *sorted(tile, key=lambda variable: -strides[variable]))
     # Every stride must be aligned, and so must a row's length. Other accesses use masked pointers.
-    aligned = (access.index.constant, axes[-1].extent, *(strides[axis] for axis in axes[:-1]))
+    aligned = (access.index.constant, 0 if has_padded_rows else axes[-1].extent, *(strides[axis] for axis in axes[:-1]))
     if (
         not ((buffer.dtype.is_float and buffer.dtype.size <= 4) or buffer.dtype in (DType.I8, DType.U8))
         or any(each.size > _MAX_ELEMENTS for each in kernel.buffers)

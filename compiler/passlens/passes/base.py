@@ -27,6 +27,7 @@ class Traits(Struct, frozen=True):
     # weights, skip masked tiles and store what they load. They want aligned, low-precision operands.
     has_tensor_cores: bool
     float8_types: tuple[DType, ...] = ()  # the float8 types that the hardware can multiply and convert
+    computes_queries: bool = False  # an attention has the registers to compute a whole tile of queries itself
     skews_tiles: bool = False  # an attention can shift each row of a tile, and so compute relative position terms
 
 

@@ -54,6 +54,7 @@ class TritonBackEnd(BackEnd):
             has_tensor_cores=True,
             scatters_in_order=False,
             float8_types=self.float8_types,
+            computes_queries=self.arch.is_nvidia,
             skews_tiles=self.arch.is_nvidia,
         )
 

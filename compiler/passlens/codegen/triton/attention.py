@@ -16,7 +16,7 @@ from passlens.codegen.triton.biases import add_bias_after_dot, load_biases
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.key_tiles import load_padding_mask, write_tile_ranges
 from passlens.codegen.triton.language import TritonEmitter, type_name
-from passlens.codegen.triton.operands import each_step, write_operand
+from passlens.codegen.triton.operands import each_step, write_operand, write_queries
 from passlens.codegen.triton.padding import needed_tiles, return_if_unneeded
 from passlens.codegen.triton.relative_terms import give_relative_terms, start_relative_terms
 from passlens.codegen.triton.softmax import LOG2_E, any_masked_row, normalise, scale_row_max, softmax_step
@@ -106,7 +106,7 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
     out.tile(core.query, config.queries, 0, block)
     if not config.head:
         out.tile(core.depth, depth, 1, ZERO, "depth_q")
-        write_operand(out, "q", core.q, core, (core.query, core.depth), core.depth)
+        write_queries(out, core)
         float32_parts.cut(out, "q", bf16_parts(core.operands, out.arch))
         out.tile(core.depth, depth, 0, ZERO, "depth_k")
         out.tile(core.width, width, 1, ZERO)

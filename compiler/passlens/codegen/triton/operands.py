@@ -11,7 +11,8 @@ from passlens.codegen.triton.language import TritonEmitter, converted
 from passlens.ir.index import Var
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
-from passlens.kernels.description import Apply, Attention, Kernel, Load, Matmul
+from passlens.kernels.dataflow import values_under
+from passlens.kernels.description import Apply, Attention, Kernel, Load, Matmul, Reduced
 from passlens.kernels.tma_views import operand_view
 
 
@@ -43,6 +44,18 @@ def write_operand(
     code, dtype = operand_code(out, number, over)
     whole = out.spread(code, (out.tile_ranges[tile[0]].size, out.tile_ranges[tile[1]].size))
     out.line(f"{name} = {converted(whole, dtype, core.operands.dtype)}")
+
+
+def write_queries(out: TritonEmitter, core: Attention) -> None:
+    """Writes an attention's tile of queries as `q`, after the sums of any norm that it computes for them."""
+    rows, depth = out.tile_ranges[core.query], out.tile_ranges[core.depth]
+    for number in values_under(out.kernel, [core.q]):
+        if isinstance(reduced := out.kernel.values[number], Reduced):
+            terms, dtype = operand_code(out, reduced.argument, core.depth)
+            whole = converted(out.spread(terms, (rows.size, depth.size)), dtype, reduced.dtype)
+            out.line(f"{(name := out.fresh('sum'))} = {out.tensors}.sum({whole}, 1, keep_dims=True)")
+            out.give(number, name, rows.name)
+    write_operand(out, "q", core.q, core, (core.query, core.depth), core.depth)
 
 
 def operand_code(out: TritonEmitter, number: int, over: Var) -> tuple[Code, DType]:

@@ -18,6 +18,7 @@ from passlens.codegen.triton import gluon, tma
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.gluon import GluonEmitter
 from passlens.codegen.triton.language import TileRange, converted
+from passlens.codegen.triton.operands import write_queries
 from passlens.codegen.triton.softmax import any_masked_row, normalise, scale_row_max, softmax_step
 from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
@@ -30,7 +31,7 @@ from passlens.runtime.binary import TensorMap
 
 _CONSUMER_REGISTERS = 240
 _VECTOR, _SUMMED_ELEMENTS = 8, 64 * 128  # of the values: what a thread loads at once, and what a consumer does
-_BARRIERS = "q_filled, q_emptied, k_filled, k_emptied, v_filled, v_emptied"
+_OF_QUERIES = "gl.DotOperandLayout(0, of_scores, 2)"
 
 
 class _SpecialisedAttention:
@@ -46,7 +47,8 @@ class _SpecialisedAttention:
         self.grid = min(self.tiles, arch.units)
         self.maps: dict[str, TensorMap] = {}
         self.biases = {f"bias{number}": number for number in found.biases}
-        self.slots = {"q": config.teams, "k": config.stages, "v": config.stages}
+        self.rings = ({"q": 1} if found.q else {}) | {"k": config.stages, "v": config.stages}
+        self.slots = self.rings | ({"q": config.teams} if found.q else {})
         self.slots |= dict.fromkeys(self.biases, config.stages * config.teams)
 
     def _start(self) -> GluonEmitter:
@@ -98,11 +100,12 @@ class _SpecialisedAttention:
             return f"{ring}_filled.index({slot})"
 
         with self._each_tile(out) as block:
-            barrier, ranges = await_slot("q", "0", "round", {"q": config.teams}), []
+            barrier, ranges = await_slot("q", "0", "round", {"q": config.teams}) if found.q else "", []
             for team in range(config.teams):
                 out.tile(core.query, TEAM_QUERIES, 0, block * config.teams + team, f"query{team}")
                 ranges.append(out.tile_ranges[core.query])
-                copy("q", found.q, (core.query, core.depth), str(team), barrier)
+                if found.q:
+                    copy("q", found.q, (core.query, core.depth), str(team), barrier)
             with out.block(["for step in range(last + 1):"], "step", "number"):
                 out.line("number = last - step", f"slot = count % {config.stages}", f"lap = count // {config.stages}")
                 out.tile(core.key, config.keys, 1, Index.of(Var("number", self.key_tiles)))
@@ -127,13 +130,13 @@ class _SpecialisedAttention:
             "of_weights: gl.constexpr = gl.DotOperandLayout(0, of_result, 2)",
             f"unused = gl.zeros(({TEAM_QUERIES}, {config.keys}), gl.float32, of_scores)",
         )
-        if core.averages_masked_rows:
-            threads = [32 * _VECTOR // width, width // _VECTOR]
-            out.line(f"of_values: gl.constexpr = gl.BlockedLayout([1, {_VECTOR}], {threads}, [4, 1], [1, 0])")
+        out.line(f"of_values: gl.constexpr = {_in_vectors(width)}")
         out.declare("team")
         inner_score = mask.unmasked_score if (mask := self.found.padding or causal) else core.score
         with self._each_tile(out) as block:
             queries = block * config.teams + Index.of(Var("team", config.teams))
+            if not self.found.q:
+                self._compute_queries(out, queries)
             _enter(out, core.query, "query", queries, TEAM_QUERIES, 0, "of_scores")
             if self.found.padding:
                 self._find_open_keys(out, self.found.padding)
@@ -141,15 +144,18 @@ class _SpecialisedAttention:
                 f'top = gl.full(({TEAM_QUERIES},), float("-inf"), gl.float32, gl.SliceLayout(1, of_scores))',
                 f"total = gl.zeros(({TEAM_QUERIES}, 1), gl.float32, of_scores)",
                 f"result = gl.zeros(({TEAM_QUERIES}, {width}), gl.float32, of_result)",
-                "mbarrier.wait(q_filled.index(0), round % 2)",
             )
+            if self.found.q:
+                out.line("mbarrier.wait(q_filled.index(0), round % 2)")
+                out.line(f"q = {self._matrix('q', 'team', self.found.q, core.depth)}")
             last = Index.of(Var("last", self.key_tiles)) if causal else Index.of(self.key_tiles - 1)
             self._step(out, last, core.score, is_first=True)
             scale_row_max(out, core, core.score, inner_score)
             with out.block(["for step in range(last):"], "step", "number"):
                 out.line("number = last - 1 - step")
                 self._step(out, Index.of(Var("number", max(self.key_tiles - 1, 1))), inner_score, is_first=False)
-            out.line("mbarrier.arrive(q_emptied.index(0))")
+            if self.found.q:
+                out.line("mbarrier.arrive(q_emptied.index(0))")
             self._issue_values(out)
             self._await_values(out)
             if core.averages_masked_rows:
@@ -162,16 +168,24 @@ class _SpecialisedAttention:
             out.store_all(out.kernel.stores)
         return out.body()
 
+    def _compute_queries(self, out: GluonEmitter, number: Index) -> None:
+        """Computes the consumer's queries from its own loads, as for a norm or a rotary embedding."""
+        core, depth = self.core, head_tile(self.core.depth.extent)
+        _enter(out, core.query, "own_query", number, TEAM_QUERIES, 0, _in_vectors(depth))
+        _enter(out, core.depth, "depth", ZERO, depth, 1, _in_vectors(depth))
+        write_queries(out, core)
+        out.line(f"q = gl.convert_layout(q, {_OF_QUERIES})")
+
     def _step(self, out: GluonEmitter, number: Index, score: int, is_first: bool) -> None:
         """Writes the softmax of one tile of keys. Meanwhile the previous tile's weights multiply its values."""
         core, config, found = self.core, self.config, self.found
         name, stages = "last_key" if is_first else "key", config.stages
         _enter(out, core.key, name, number, config.keys, 1, "of_scores")
         load_early(out, [score], but=found.biases)
-        q, k = self._matrix("q", "team", found.q, core.depth), self._matrix("k", "slot", found.k, core.key)
+        k = self._matrix("k", "slot", found.k, core.key)
         logits = out.fresh("logits")
         out.line(f"slot = count % {stages}", f"mbarrier.wait(k_filled.index(slot), count // {stages} % 2)")
-        out.line(f"{logits} = hopper.warpgroup_mma({q}, {k}, unused, use_acc=False, is_async=True)")
+        out.line(f"{logits} = hopper.warpgroup_mma(q, {k}, unused, use_acc=False, is_async=True)")
         if not is_first:
             self._issue_values(out)
         for bias, value in self.biases.items():
@@ -247,10 +261,15 @@ class _SpecialisedAttention:
         config, lines = self.config, []
         for name, count in self.slots.items():
             lines.append(f"{name}_slots = {gluon.slots(f'{name}_tiles', self.maps[f'{name}_tiles'], count)}")
-        for ring, count in (("q", 1), ("k", config.stages), ("v", config.stages)):
+        for ring, count in self.rings.items():
             lines += gluon.barriers(f"{ring}_filled", count) + gluon.barriers(f"{ring}_emptied", count, config.teams)
         consumers = [f"(attend, ({team}, {for_consumers}))" for team in range(config.teams)]
         return lines + gluon.assign_roles(consumers, f"(load_tiles, ({for_producer}))", 4, _CONSUMER_REGISTERS)
+
+
+def _in_vectors(columns: int) -> str:
+    """Returns the layout in which a consumer's threads hold vectors along the rows of a tile."""
+    return f"gl.BlockedLayout([1, {_VECTOR}], {[32 * _VECTOR // columns, columns // _VECTOR]}, [4, 1], [1, 0])"
 
 
 def _enter(out: GluonEmitter, variable: Var, name: str, number: Index, size: int, axis: int, layout: str) -> None:
@@ -263,7 +282,8 @@ def generate(kernel: Kernel, core: Attention, config: AttentionConfig, arch: Arc
     schedule = _SpecialisedAttention(kernel, core, config, arch)
     producer, consumer = schedule.producer(), schedule.consumer()
     buffers, maps = ", ".join(buffer.name for buffer in kernel.buffers), ", ".join(schedule.maps)
-    rings = ", ".join([*(f"{name}_slots" for name in schedule.slots), _BARRIERS])
+    barriers = (f"{name}_{state}" for name in schedule.rings for state in ("filled", "emptied"))
+    rings = ", ".join([*(f"{name}_slots" for name in schedule.slots), *barriers])
     functions = {
         f"load_tiles({maps}, {rings})": producer,
         f"attend(team, {buffers}, {rings})": consumer,

@@ -14,7 +14,7 @@ from passlens.ir.types import compact
 from passlens.passes.analysis.fused_ops import computed_by, operands_of
 
 _LEAST_SIDE = 128  # with fewer queries or keys, an attention has too few steps for its loop's loads to matter
-_VECTOR = 8  # elements
+VECTOR = 8  # elements
 _SMALL_BIAS = 16  # float16 rounds such a bias by at most 2^-8, as it does the operands of a logit of that size
 
 
@@ -52,7 +52,8 @@ def small_biases(kernel: Node) -> Iterator[Node]:
         while term is not scores and (user := kernel.op.body.sole_user(term)) and term in _terms(user):
             term = user
         # Triton pipelines loads of single float32 numbers, but needs aligned vectors of a half type.
-        has_aligned_rows = tensor.shape[-2:] == scores.shape[-2:] and tensor.shape[-1] % _VECTOR == 0
+        queries, keys = scores.shape[-2:]
+        has_aligned_rows = tensor.shape[-2:] == (queries, keys + -keys % VECTOR)
         if term is scores and has_aligned_rows and _is_small(tensor):
             yield tensor
 
@@ -85,4 +86,4 @@ def _is_small(tensor: Node) -> bool:
 
 
 def _only_moves(node: Node) -> bool:
-    return isinstance(node.op, views.View | views.Take)
+    return isinstance(node.op, views.View | views.Take) or (isinstance(node.op, views.Pad) and node.op.fill == 0)

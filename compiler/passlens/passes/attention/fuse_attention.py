@@ -2,7 +2,8 @@
 
     softmax(pointwise(Q @ K)) @ V  ->  fused.attention(Q, K, V, ...)
 
-In a decode step, the kernel also appends the new keys and values to the KV cache that the model returns.
+In a decode step, the kernel also appends the new keys and values to the KV cache that the model returns. For a
+longer input it computes the queries' per-head norm, and its bias gets aligned rows.
 """
 
 from __future__ import annotations
@@ -17,8 +18,11 @@ from passlens.ir.ops import Fn
 from passlens.ir.placement import Domain
 from passlens.ir.quantisation import Quantise
 from passlens.ir.types import compact
+from passlens.passes.analysis.queries import FEW_QUERIES, computes_queries
+from passlens.passes.attention.aligned_biases import with_aligned_biases
+from passlens.passes.attention.query_norms import query_norm
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import FEW_QUERIES, MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, grow, outline
+from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, grow, outline
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 # A tile of queries must fit in registers with its whole head.
@@ -41,9 +45,13 @@ def fuse_attention(graph: Graph, context: Context) -> Graph:
                         groups[-1].members.update(cache)
                         groups[-1].outputs.append(cache[-1])
                         context.rewrites["join_past_and_present"] += 1
+            if computes_queries(node, context) and (norm := query_norm(graph, node.inputs[0])):
+                groups[-1].members.update(norm)
+                context.rewrites["query_norm"] += 1
             taken |= groups[-1].members
             context.rewrites["attention_kernel"] += 1
-    return outline(graph, groups)
+    graph = outline(graph, groups)
+    return with_aligned_biases(graph, context) if context.traits.has_tensor_cores else graph
 
 
 @rule(ops.Dot, "zero_rows_afterwards")

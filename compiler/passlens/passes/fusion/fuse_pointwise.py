@@ -21,9 +21,10 @@ from passlens.ir.quantisation import dequantises_bytes, is_quantised_weight
 from passlens.ir.recurrence import Recurrence
 from passlens.ir.types import DType, Shape, compact
 from passlens.passes.analysis.biases import score_operands
-from passlens.passes.analysis.fused_ops import matrix_operands, operands_of
+from passlens.passes.analysis.fused_ops import matrix_operands
+from passlens.passes.analysis.queries import query_operands
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import FEW_QUERIES, MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, outline
+from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, outline
 
 # A chain of views may repeat an index this many times in a kernel's code. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64
@@ -61,10 +62,10 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
             multiplied = matrix_operands(node)
             groups.append(Group.of_kernel(graph, node))
             work[len(groups) - 1] = sum(map(instructions.of_node, node.op.body.nodes))
-            queries = _queries(node, node.op) if context.traits.has_tensor_cores else None
+            queries = query_operands(node, context)
             biases = score_operands(node) - multiplied
             for operand in node.inputs:
-                in_loop, is_bias = operand is not queries, operand in biases
+                in_loop, is_bias = operand not in queries, operand in biases
                 repeated = in_loop and node.op.anchor is Anchor.ATTENTION and not is_bias
                 reader = _Reader(len(groups) - 1, None, repeated, in_loop and operand in multiplied, is_bias)
                 readers[operand][reader] = _Copies()
@@ -94,24 +95,6 @@ def _joins_last_append(
     group, positions = groups[appending], graph.positions
     is_alike = len(group.outputs) == 1 and group.last.inputs[1].shape == node.inputs[1].shape
     return is_alike and all(positions[groups[reader.group].last] > positions[group.last] for reader in readers)
-
-
-def _queries(kernel: Node, op: ops.Fused) -> Node | None:
-    """Returns an attention's queries if the kernel may compute them itself, which it does once before its loop.
-
-    This applies only to a few queries. Computing a whole tile of them would take registers from the loop.
-    """
-    if op.anchor is not Anchor.ATTENTION:
-        return None
-    scores = next(node for node in op.body.nodes if isinstance(node.op, ops.Dot))
-    queries = scores.inputs[0]
-    if queries.shape[-2] > FEW_QUERIES:
-        return None
-    return (
-        operands_of(kernel).get(queries)
-        if op.body.users[queries] == [scores] and scores.inputs[1] is not queries
-        else None
-    )
 
 
 def _pass_on(node: Node, readers: dict[Node, dict[_Reader, _Copies]]) -> None:

@@ -26,8 +26,6 @@ MAX_GROUP_INSTRUCTIONS = 400
 # Reshapes with transposes between them multiply the size of an index expression. A kernel ends at this many terms.
 _MAX_INDEX_ATOMS = 100
 MAX_VIEWS = 16
-# An attention with at most this many queries has one tile of them, so it loads each key once.
-FEW_QUERIES = 16
 
 
 class Group(Struct):

@@ -28,6 +28,7 @@ from passlens.ir.views import Concat, Take, View, under_gathers, under_views
 from passlens.passes.analysis.biases import gather_indices, small_biases
 from passlens.passes.analysis.fused_ops import fused_nodes, matrix_operands, operands_of
 from passlens.passes.analysis.magnitudes import LARGE, adds_large_offset, exceeds, is_float32_matmul, may_be_large
+from passlens.passes.analysis.queries import query_operands
 from passlens.passes.base import Context
 from passlens.passes.memory.retype import retype
 from passlens.passes.precision import OPERANDS, kept_in_float32
@@ -59,7 +60,7 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
                 large.add(result)
             elif result in exact:
                 continue
-            elif not in_half.isdisjoint(node.inputs) and not any(map(_has_softmax, graph.users[result])):
+            elif not in_half.isdisjoint(node.inputs) and not _may_be_scores(graph, result, context):
                 in_half.add(result)
     in_half |= {scales for node, _ in fused_nodes(graph) for scales in _block_scales(node)} - exact
     in_half |= _tables(graph, in_half - graph.results) - exact
@@ -161,6 +162,11 @@ def _float32_operands(node: Node) -> Sequence[Node]:
 def _terms(node: Node) -> Sequence[Node]:
     """Returns the operands whose rounding errors reach the node's result, stopping at matmuls."""
     return () if isinstance(node.op, ops.Contraction) else linear_operands(node)
+
+
+def _may_be_scores(graph: Graph, tensor: Node, context: Context) -> bool:
+    """Returns whether a kernel with a softmax reads the tensor, other than to compute an attention's queries."""
+    return any(_has_softmax(user) and tensor not in query_operands(user, context) for user in graph.users[tensor])
 
 
 def _has_softmax(node: Node) -> bool:
