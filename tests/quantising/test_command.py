@@ -32,8 +32,19 @@ def test_it_names_the_layers_that_the_form_does_not_cover(tmp_path):
     model, data = saved(tmp_path, *residual_net())
     depthwise = [node.name for node in onnx.load(model).graph.node if node.op_type == "Conv"][-1]
     sentences = quantised(model, data, tmp_path / "int8.onnx").sentences()
-    assert f"Left in float, since no int8 kernel takes them: {depthwise}." in sentences
+    assert f"Left in float, since Passlens cannot quantise them to int8: {depthwise}." in sentences
     assert not quantised(model, data, tmp_path / "int4.onnx", "int4").uncovered
+
+
+def test_it_names_the_experts_that_it_leaves_in_float(tmp_path):
+    """They are nearly all of such a model's weights."""
+    m = Model(21)
+    x = m.input(6, 32)
+    logits = m.MatMul(x, m.weights(32, 4))
+    mixed = m.microsoft("MoE", x, logits, m.normal(4, 32, 32), None, m.normal(4, 32, 32), None)
+    weights = m.Transpose(m.Gather(m.normal(4, 32, 32), m.ArgMax(logits, axis=1, keepdims=0)), perm=[0, 2, 1])
+    model = m.save(tmp_path / "experts.onnx", m.MatMul(m.Unsqueeze(mixed, [1]), weights))
+    assert quantised(model, None, tmp_path / "int4.onnx", "int4").uncovered == ["MoE_1", "MatMul_6"]
 
 
 def test_few_samples_are_warned_of(files):

@@ -65,8 +65,22 @@ def uncovered(graph: FloatGraph, layers: Sequence[Layer], form: Form) -> list[st
     """Returns the other nodes that multiply an activation by weights. int4 is not expected to cover convolutions."""
     kinds = ("MatMul", "Gemm") if form is Form.INT4 else ("MatMul", "Gemm", "Conv", "ConvTranspose")
     covered = {layer.name for layer in layers}
-    others = (node for node in graph.nodes if operator_name(node) in kinds and node.name not in covered)
-    return [node.name for node in others if sum(_constant(graph, name) is None for name in node.input[:2]) == 1]
+
+    def has_weights(node: onnx.NodeProto) -> bool:
+        if operator_name(node) not in kinds:
+            return node.op_type == "MoE"
+        return sum(_constant(graph, name) is not None or _are_experts(graph, name) for name in node.input[:2]) == 1
+
+    return [node.name for node in graph.nodes if node.name not in covered and has_weights(node)]
+
+
+def _are_experts(graph: FloatGraph, name: str) -> bool:
+    """Returns whether a tensor holds matrices that are gathered from constant ones."""
+    node = graph.producers.get(name)
+    while node and operator_name(node) in ("Cast", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"):
+        node = graph.producers.get(node.input[0])
+    table = _constant(graph, node.input[0]) if node and operator_name(node) in ("Gather", "GatherND") else None
+    return table is not None and table.ndim == 3
 
 
 def _constant(graph: FloatGraph, name: str) -> Array | None:

@@ -35,7 +35,7 @@ class Result:
             lines.append(f"Left in float, the most sensitive first: {kept}.")
         if self.uncovered:
             uncovered = units.first_few(self.uncovered, _MOST_NAMED)
-            lines.append(f"Left in float, since no {self.form} kernel takes them: {uncovered}.")
+            lines.append(f"Left in float, since Passlens cannot quantise them to {self.form}: {uncovered}.")
         return [*lines, f"Saved {self.output} ({units.size(self.bytes)}, from {units.size(self.float_bytes)})."]
 
     def _error(self) -> str:
