@@ -34,6 +34,9 @@ class Model:
                     tensor.uniform_(1.0, 2.0)
                 else:
                     tensor.uniform_(0.7, 1.3)
+            for layer in module.modules():  # some classifiers start at zero, or nearly, which would hide all else
+                if isinstance(layer, torch.nn.Linear) and layer.weight.std() < 1e-3:
+                    layer.weight.normal_(0, 0.02)
             norms = [x for x in module.modules() if isinstance(x, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d)]
             if self.calibrated and norms:
                 module.eval()
