@@ -14,6 +14,7 @@ from passlens.kernels.problems import find_problems
 from passlens.platforms import back_end_of
 from passlens.platforms.candidate import generate
 from passlens.profile.record import SkipKind
+from tests.support.built import built, heaviest
 from tests.support.graphs import Model
 
 
@@ -70,10 +71,10 @@ KEYS = "v1:queries=64,keys=32,warps=4,stages=3"
 def test_the_lower_bound_on_shared_memory_is_never_more_than_a_build_takes(name, kind, config):
     arch = dataclasses.replace(GPUS[name], units=4)
     space = back_end_of(arch).space(kernel(kind))
-    least, built = space.shared_bytes(space.config_type.parse(config)).least, built_bytes(kind, config, arch)
-    assert least <= built
+    least, taken = space.shared_bytes(space.config_type.parse(config)).least, built_bytes(kind, config, arch)
+    assert least <= taken
     if config == TILE and kind != "unaligned":
-        assert least >= 0.8 * built
+        assert least >= 0.8 * taken
 
 
 def test_a_tile_that_fills_the_lds_once_is_not_pruned():
@@ -81,6 +82,36 @@ def test_a_tile_that_fills_the_lds_once_is_not_pruned():
     fitting, deeper = (space.config_type.parse(f"v1:m=256,n=128,k=64,warps=8,stages={stages}") for stages in (2, 3))
     assert space.shared_bytes(fitting).least == 48 * 1024
     assert space.why_pruned(deeper).reason == "would need at least 96 KiB of shared memory; the limit is 64"
+
+
+def gemm_with_float32_result():
+    m = Model()
+    return m.proto(m.MatMul(m.Relu(m.input(2048, 2048)), m.Relu(m.input(2048, 2048))))
+
+
+def gemm_with_float32_epilogue():
+    m = Model()
+    return m.proto(m.Relu(m.MatMul(m.Relu(m.input(2048, 2048)), m.Relu(m.input(2048, 2048)))))
+
+
+def attention_with_float32_bias():
+    m = Model()
+    q, k, v = (m.Relu(m.input(128, *shape)) for shape in ((49, 16), (16, 196), (196, 64)))
+    return m.proto(m.MatMul(m.Softmax(m.Add(m.MatMul(q, k), m.input(128, 49, 196))), v))
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("sm_90", gemm_with_float32_result),
+        ("sm_120", gemm_with_float32_epilogue),
+        ("sm_89", attention_with_float32_bias),
+    ],
+)
+def test_the_eager_pick_leaves_room_for_tiles_that_are_no_operands(name, model):
+    """A tile of results or biases passes through shared memory too."""
+    binary, _ = built(heaviest(model(), name), name)
+    assert binary.shared_bytes <= GPUS[name].shared_bytes
 
 
 def test_too_much_tensor_memory_is_neither_picked_nor_accepted():

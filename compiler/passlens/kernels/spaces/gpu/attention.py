@@ -187,8 +187,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason + "to skip but those that a causal mask surely hides")
         if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
-        if config.head and (self.core.softmax_qdq or self.core.operands.are_8_bit):
-            return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised attention takes its heads whole")
+        if config.head and (self.core.softmax_qdq or self.core.operands.are_8_bit or self.core.relative_terms):
+            reason = "an attention that is quantised, or has relative position terms, takes its heads whole"
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         return why_tma_invalid(config.tma, self.arch) or why_not_for_nvidia(config, self.arch)
 
     @property
@@ -266,17 +267,25 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         asynchronous = shared_memory.is_asynchronous(self.arch, config.queries, config.warps)
         operands = shared_memory.of_operands([(k, keys * depth), (v, keys * width)], stages, asynchronous)
         # Without asynchronous tensor-core instructions, the softmax weights may pass through shared memory too.
-        others = config.queries * (depth if asynchronous else depth + keys) * core.operands.dtype.size
-        biases = (stages - 1) * config.queries * keys * self._further_bias_bytes
-        return SharedBytes(operands.least, operands.likely + others + biases)
+        weights = 0 if asynchronous else core.operands.dtype.size
+        # Before them, the widest bias passes through on its way to the scores' layout, from the pipeline or by itself.
+        widest = max(self._bias_sizes, default=0) * max(stages - 1, 1)
+        for_a_score = max(weights, widest) + (stages - 1) * self._further_bias_bytes
+        others = config.queries * (depth * core.operands.dtype.size + keys * for_a_score)
+        return SharedBytes(operands.least, operands.likely + others)
+
+    @property
+    def _further_bias_bytes(self) -> int:
+        """The bytes that a score loads beside its widest bias or mask. A pipeline holds those in shared memory."""
+        return sum(self._bias_sizes[:-1])
 
     @functools.cached_property
-    def _further_bias_bytes(self) -> int:
-        """The bytes that a score loads beside its first bias or mask. A pipeline holds those in shared memory."""
+    def _bias_sizes(self) -> list[int]:
+        """The element size of each bias or mask that varies with both the query and the key, the widest last."""
         kernel, core = self.kernel, self.core
         loads = (x for number in values_under(kernel, [core.score]) if isinstance(x := kernel.values[number], Load))
         tiles = (load for load in loads if {core.query, core.key} <= set(load.index.atoms()))
-        return sum(sorted(kernel.buffers[load.buffer].dtype.size for load in tiles)[:-1])
+        return sorted(kernel.buffers[load.buffer].dtype.size for load in tiles)
 
     @functools.cached_property
     def _operand_loads(self) -> list[OperandLoad]:
@@ -301,7 +310,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         if holds_all_keys and config.keys * max(depth, width, 64) > _MOST_KEY_ELEMENTS_OF_A_WARP:
             reason = f"each warp would hold {config.keys} float32 keys at once, which would spill registers"
             return SkipReason(SkipKind.REGISTERS, reason)
-        if self._copies and config.keys * (depth + width) > self.most_copied * config.warps * self.arch.lanes:
+        copied = max(config.head_slices(core)) if config.head else depth + width
+        if self._copies and config.keys * copied > self.most_copied * config.warps * self.arch.lanes:
             reason = f"each thread would copy over {self.most_copied} KV cache elements at once, which is slow to build"
             return SkipReason(SkipKind.REGISTERS, reason)
         return oversized("the queries", config.queries, core.query.extent, MIN_TILE) or oversized(

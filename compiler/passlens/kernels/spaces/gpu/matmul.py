@@ -29,7 +29,7 @@ from passlens.kernels.spaces.gpu.matmul_estimate import MatmulEstimate
 from passlens.kernels.spaces.gpu.matrix_config import why_not_for_nvidia
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid
-from passlens.kernels.tma_views import warp_specialised_views
+from passlens.kernels.tma_views import epilogue_views, view_of, warp_specialised_views
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _WHOLE_LINE = 128  # bytes
@@ -216,8 +216,32 @@ class MatmulSpace(MatmulEstimate):
         tiles = (a, config.m // config.cluster * config.k), (b, config.n // config.cluster * config.k)
         stages = config.stages if self._is_pipelined(config) else 1
         operands = shared_memory.of_operands(tiles, stages, self._is_asynchronous(config))
-        results = config.m * self._slice_bytes if config.persist else 0
-        return SharedBytes(operands.least, operands.likely + results)
+        if config.persist:
+            return SharedBytes(operands.least, operands.likely + config.m * self._slice_bytes)
+        # TMA moves the epilogue's tiles through shared memory, whole and one at a time, once the loop has freed it.
+        tile = config.m * config.n // self.core.interleaved_count // config.cluster if config.tma == Tma.ALL else 0
+        # An accumulator that is stored unchanged leaves its registers before that, and needs room of its own.
+        is_in_registers = not (self.arch.tensor_memory_columns and self._is_asynchronous(config))
+        early = tile * self.core.operands.accumulator.size * (self._stores_accumulator and is_in_registers)
+        return SharedBytes(operands.least, max(operands.likely + early, tile * self._widest_epilogue_bytes))
+
+    @functools.cached_property
+    def _stores_accumulator(self) -> bool:
+        kernel, core = self.kernel, self.core
+        unchanged = (store for store in kernel.stores if store.value == core.accumulator)
+        return any(
+            kernel.buffers[store.buffer].dtype is core.operands.accumulator
+            and view_of(kernel, store, core.batch, (core.m, core.column))
+            for store in unchanged
+        )
+
+    @functools.cached_property
+    def _widest_epilogue_bytes(self) -> int:
+        """The size of the widest type among the tiles that the epilogue loads and stores."""
+        kernel = self.kernel
+        loaded = [view.buffer for view in epilogue_views(kernel, self.core).values()]
+        stored = [store.buffer for store in kernel.stores if store.initial_value is None]
+        return max((kernel.buffers[number].dtype.size for number in loaded + stored), default=0)
 
     def _is_asynchronous(self, config: MatmulConfig) -> bool:
         return shared_memory.is_asynchronous(self.arch, config.m // config.cluster, config.warps)
