@@ -4,6 +4,7 @@
 
 It needs no GPU, and times nothing. The suites are those of suites.py. It fails if a pick does not build, spills
 inside its main loop (or anywhere, if it has no loop), or issues more matrix instructions than its tile needs.
+Only the heuristic's first pick is judged, although eager mode would pass over one that spills.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from profiled import export, print_table
-from suites import models_of
+from suites import SUITES, models_of
 
 from passlens.architecture import AMD_GPUS
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions
@@ -129,7 +130,7 @@ def files_of(wanted: list[str], folder: Path) -> list[Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=["fitted", "others", "families", "relatives"])
+    parser.add_argument("models", nargs="*", default=[name for name in SUITES if name != "held-out"])
     parser.add_argument("--arch", nargs="+", choices=AMD_GPUS, default=list(AMD_GPUS))
     parser.add_argument("--precision", choices=list(Precision), default="fp16")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the exported models")

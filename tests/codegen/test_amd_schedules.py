@@ -9,7 +9,9 @@ import pytest
 import passlens
 from passlens import platforms
 from passlens.architecture import AMD_GPUS, Platform
+from passlens.kernels.spaces.amd import compute_unit
 from passlens.platforms.gpu import Amd, Interpreter
+from passlens.profile.record import Outcome, SkipKind
 from passlens.runtime import targets
 from passlens.tuning.quick_tune_lists import shipped_list
 from tests.support.built import attention, built, eager_pick, gemm, heaviest
@@ -89,10 +91,11 @@ def test_bf16_parts_keep_infinities_nans_and_the_largest_number(interpret_as):
     np.testing.assert_allclose(product_on_rdna(a, b, interpret_as), a[:, :1] * b[:1], 1e-6)
 
 
+@pytest.mark.parametrize("sizes", [(8, 12, 1024, 64), (1, 12, 512, 64)])
 @pytest.mark.parametrize(("arch", "longest"), [("gfx942", 339), ("gfx1201", 348)])
-def test_attentions_loop_is_short_and_repeats_no_matrix_instruction(arch, longest):
+def test_attentions_loop_is_short_and_repeats_no_matrix_instruction(arch, longest, sizes):
     """The limit is for 16 queries by 64 keys in each warp, which take 32 matrix instructions."""
-    problem = heaviest(attention(8, 12, 1024, 64), arch)
+    problem = heaviest(attention(*sizes), arch)
     queries, keys, warps = map(int, re.findall(r"=(\d+)", eager_pick(problem, arch))[:3])
     loop, work = built(problem, arch)[1].analysis.main_loop, queries // warps * keys / (16 * 64)
     assert (loop.is_loop, loop.matrix, loop.spills) == (True, 32 * work, 0)
@@ -100,8 +103,55 @@ def test_attentions_loop_is_short_and_repeats_no_matrix_instruction(arch, longes
     assert min(loop.shared_loads) >= 8
 
 
-def test_attention_with_large_heads_does_not_spill_on_rdna():
-    assert built(heaviest(attention(8, 8, 1024, 128), "gfx1201"), "gfx1201")[1].analysis.main_loop.spills == 0
+def long_decode_step():
+    m = Model()
+    keys, values = (m.Concat(m.input(32, 4095, 128), m.Relu(m.input(32, 1, 128)), axis=1) for _ in "kv")
+    scores = m.MatMul(m.input(32, 4, 128), m.Transpose(keys, perm=[0, 2, 1]))
+    return m.proto(m.MatMul(m.Softmax(scores), values), keys, values)
+
+
+@pytest.mark.parametrize(
+    ("arch", "precision", "model", "in_slices"),
+    [
+        ("gfx1201", "fp16", lambda: attention(8, 8, 1024, 128), False),
+        ("gfx1100", "fp16", lambda: attention(1, 8, 1024, 256), True),
+        ("gfx1100", "native", lambda: attention(1, 12, 256, 64), True),
+        ("gfx1201", "fp16", long_decode_step, True),
+    ],
+    ids=["heads of 128", "heads of 256", "float32", "decode step"],
+)
+def test_attention_does_not_spill_on_rdna(arch, precision, model, in_slices):
+    problem = heaviest(model(), arch, precision)
+    binary, _ = built(problem, arch)
+    assert (binary.spill_bytes, "head=" in eager_pick(problem, arch)) == (0, in_slices)
+
+
+def test_the_main_loop_of_sliced_heads_is_the_one_over_the_keys():
+    """A step of its inner loop has 6 matrix instructions for a warp, and the values take 24 more."""
+    problem = heaviest(attention(1, 12, 256, 64), "gfx1100", "native")
+    _, log = built(problem, "gfx1100", "v1:queries=64,keys=32,warps=8,stages=1,head=16")
+    assert log.analysis.main_loop.matrix == 30
+
+
+def test_a_short_loop_is_not_unrolled_if_that_would_spill():
+    m = Model()
+    x = m.Conv(m.Relu(m.input(16, 224, 56, 56)), m.weights(128, 224, 1, 1), m.weights(128))
+    problem = heaviest(m.proto(m.Conv(m.Relu(x), m.weights(16, 128, 1, 1))), "gfx1201")
+    binary, log = built(problem, "gfx1201", "v1:m=128,n=128,k=32,warps=8,stages=2")
+    assert (binary.spill_bytes, log.analysis.main_loop.is_loop) == (0, True)
+
+
+def test_eager_mode_passes_over_a_pick_that_spills_but_not_a_pin(monkeypatch):
+    def candidates(**options):
+        run = passlens.compile(attention(8, 8, 1024, 256), "hip:gfx1100", "eager", "fp16", **options).profile.runs[0]
+        return next(problem for problem in run.problems if problem.family == "attention").candidates
+
+    monkeypatch.setattr(compute_unit, "_SAFE_REGISTERS", 400)  # as if the estimates were far too low
+    first, *_, last = candidates()
+    assert (first.heuristic, first.outcome, first.obstacle) == (True, Outcome.RESOURCE_LIMIT, SkipKind.REGISTERS)
+    assert first.main_loop.spills and last.selected and not last.main_loop.spills
+    (pinned,) = candidates(pins={"attention": first.config})
+    assert pinned.selected and pinned.main_loop.spills
 
 
 def test_the_options_reach_triton():
@@ -151,3 +201,14 @@ def test_a_decode_step_writes_its_kv_cache_with_one_warp_in_a_block(arch, interp
     interpret_as(arch)
     (problem,) = check(Case(decode_step), "interpreter", precision="fp16").problems
     assert ",warps=1," in problem.winner.config
+
+
+@pytest.mark.parametrize("precision", ["native", "fp16"])
+def test_the_pick_for_wide_heads_is_right_on_rdna(precision, interpret_as):
+    def build(m):
+        scores = m.Mul(m.MatMul(m.input(1, 40, 136), m.input(1, 136, 72)), 0.1)
+        return m.MatMul(m.Softmax(scores), m.input(1, 72, 136))
+
+    interpret_as("gfx1100")
+    (problem,) = check(Case(build), "interpreter", precision=precision).problems
+    assert "head=" in problem.winner.config

@@ -19,7 +19,7 @@ from passlens.occupancy import waves
 from passlens.options import Mode
 from passlens.platforms.candidate import build as build_candidate
 from passlens.platforms.candidate import compile_all, compile_source, write
-from passlens.profile.record import Candidate, Outcome, Span, Stage
+from passlens.profile.record import Candidate, Outcome, SkipKind, Span, Stage
 from passlens.profile.text import units
 from passlens.runtime.binary import Binary
 from passlens.system.forks import ProcessLock
@@ -196,7 +196,11 @@ def _record(
         candidate.occupancy, candidate.main_loop = analysis.occupancy, analysis.main_loop
     if candidate.occupancy and binary.grid:
         candidate.waves = waves(binary.grid * binary.cluster, candidate.occupancy, candidates.context.target.arch)
-    candidates.add(Built(candidate, result, log.texts))
+    if candidate.main_loop and candidate.main_loop.spills and config in candidates.plan.must_not_spill:
+        candidate.obstacle = SkipKind.REGISTERS
+        candidates.fail(candidate, Outcome.RESOURCE_LIMIT, "it spills registers, and another config needs fewer")
+    else:
+        candidates.add(Built(candidate, result, log.texts))
 
 
 def _why_unmeasured(context: TuningContext) -> str:

@@ -31,6 +31,7 @@ class Plan(Struct, frozen=True):
     fallbacks: Sequence[str]  # tried one at a time if none of the configs can be built
     quick: Sequence[str] = ()  # the configs that balanced mode tries
     places: Mapping[str, int] = {}  # from 1, for those that it tries only because the quick-tune list has them
+    must_not_spill: Sequence[str] = ()  # each gives way to the next fallback if its main loop spills
 
     def quick_place(self, config: str) -> int | None:
         """Returns the shortest length of the quick-tune list with which balanced mode tries a config, if it does."""
@@ -72,12 +73,14 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
             pruned[str(config)] = why_pruned
         elif (twin := kept.setdefault(space.effect(config), str(config))) != str(config):
             pruned[str(config)] = SkipReason(SkipKind.DUPLICATE, f"for this problem it is the same kernel as {twin}")
-    planned = list(kept.values())
+    planned, leaner = list(kept.values()), _leaner_picks(space, ranked, options)
+    kept |= {space.effect(config): str(config) for config in leaner}
     for config in ranked:
-        if len(kept) == len(planned) + _FALLBACKS:
+        if len(kept) == len(planned) + len(leaner) + _FALLBACKS:
             break
         kept.setdefault(space.effect(config), str(config))
-    return Plan(heuristic, planned, pruned, list(kept.values())[len(planned) :], quick, places)
+    must_not_spill = [heuristic, *map(str, leaner)][:-1]
+    return Plan(heuristic, planned, pruned, list(kept.values())[len(planned) :], quick, places, must_not_spill)
 
 
 def pinned_config(problem: KernelProblem, arch: Architecture, options: Options) -> PerfConfig | None:
@@ -103,6 +106,14 @@ def _runners_up(space: AnySpace, ranked: Sequence[PerfConfig]) -> list[PerfConfi
             break
         distinct.setdefault(space.effect(config), config)
     return list(distinct.values())[1:]
+
+
+def _leaner_picks(space: AnySpace, ranked: Sequence[PerfConfig], options: Options) -> list[PerfConfig]:
+    """Returns what eager mode tries if its pick spills. The other modes find out by timing what a spill costs."""
+    if options.mode is not Mode.EAGER:
+        return []
+    allowed = [config for config in ranked[1:_EAGER_CHOICES] if not (options.deterministic and space.is_atomic(config))]
+    return [config for config in space.leaner_picks([ranked[0], *allowed]) if not space.skip_reason(config)]
 
 
 def check_pins(problem_ids: Iterable[str], options: Options) -> None:

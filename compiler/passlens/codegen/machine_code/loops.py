@@ -22,9 +22,9 @@ class Instruction(NamedTuple):
     name: str = ""  # the mnemonic, if the code came as text
 
 
-def main_loop(code: Sequence[Instruction]) -> MainLoop:
+def main_loop(code: Sequence[Instruction], may_nest: bool = False) -> MainLoop:
     """Counts the instructions of a kernel's main loop, or of the whole kernel if it has none."""
-    is_loop, body = main_instructions(code)
+    is_loop, body = main_instructions(code, may_nest)
     kinds = Counter(each.kind for each in body)
 
     def widths(kind: InstructionKind) -> dict[int, int]:
@@ -34,12 +34,15 @@ def main_loop(code: Sequence[Instruction]) -> MainLoop:
     return MainLoop(is_loop, mix, widths(InstructionKind.GLOBAL_LOAD), widths(InstructionKind.SHARED_LOAD))
 
 
-def main_instructions(code: Sequence[Instruction]) -> tuple[bool, list[Instruction]]:
+def main_instructions(code: Sequence[Instruction], may_nest: bool = False) -> tuple[bool, list[Instruction]]:
     """Returns whether the kernel has a main loop, and that loop's instructions or else the whole kernel's.
 
     The main loop is an innermost one among those that multiply on the tensor cores, or that load from global memory in
     a kernel which does not use the tensor cores. So a loop that only waits for a barrier is part of the loop around it.
     Of several, it is the one with the most such instructions.
+
+    With `may_nest`, a loop around that one is chosen if it has more of them outside it than inside. That would mistake
+    a persistent kernel's loop over tiles for its main loop.
     """
     blocks, successors = _basic_blocks(code)
     multiplies = any(each.kind is InstructionKind.MATRIX for each in code)
@@ -47,8 +50,14 @@ def main_instructions(code: Sequence[Instruction]) -> tuple[bool, list[Instructi
     work = {start: sum(each.kind in working for each in block) for start, block in blocks.items()}
     loops = [loop for loop in _loops(successors) if any(work[start] for start in loop)]
     innermost = [loop for loop in loops if not any(other < loop for other in loops)]
+
+    def work_of(loop: set[int]) -> int:
+        return sum(work[start] for start in loop)
+
     if innermost:
-        chosen = max(innermost, key=lambda loop: sum(work[start] for start in loop))
+        inner = max(innermost, key=work_of)
+        around = (loop for loop in loops if may_nest and inner < loop and work_of(loop) > 2 * work_of(inner))
+        chosen = min(around, key=len, default=inner)
     else:
         chosen = _reached([0], successors)  # this leaves out padding and subroutines
     return bool(innermost), [each for start in sorted(chosen) for each in blocks[start]]

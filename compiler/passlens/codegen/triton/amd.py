@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from triton import knobs
 from triton._C.libtriton import llvm
@@ -28,6 +29,19 @@ _NO_SERVICES = " ".join(
 
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+    """Compiles a kernel, and does so again without unrolling if that made it spill.
+
+    LLVM unrolls a short loop whole, and may then issue the loads of all its steps at once.
+    """
+    binary = _compiled(source, options, log)
+    assert log.analysis
+    if binary.spill_bytes and not log.analysis.main_loop.is_loop and "scf.for" in log.texts["mlir"]:
+        with _without_unrolling():
+            return _compiled(source, options, log)
+    return binary
+
+
+def _compiled(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
     try:
         lowering = _lowered(source, options, log, transposes=options.arch.name.startswith(_TRANSPOSING))
     except RuntimeError:  # the in-thread transpose fails on some operands that are joined from several loads
@@ -66,3 +80,20 @@ def _llvm_level(level: int) -> Iterator[None]:
         yield
     finally:
         llvm.OPTIMIZE_O3 = highest
+
+
+@contextlib.contextmanager
+def _without_unrolling() -> Iterator[None]:
+    """Keeps LLVM from unrolling loops for a while, by giving the kernel an attribute just before it is optimised."""
+    optimise = llvm.optimize_module
+
+    def with_attribute(module: Any, *arguments: object) -> None:
+        kernel = next(function for function in module.get_functions() if not function.is_declaration())
+        kernel.add_fn_attr("amdgpu-unroll-threshold", "0")
+        optimise(module, *arguments)
+
+    llvm.optimize_module = with_attribute
+    try:
+        yield
+    finally:
+        llvm.optimize_module = optimise

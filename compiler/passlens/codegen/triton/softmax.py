@@ -12,6 +12,7 @@ from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import Index
 from passlens.kernels.attention_masks import adds_only_float16, logit_scale, split_off_tests, window_of
 from passlens.kernels.description import Attention
+from passlens.kernels.spaces.amd.compute_unit import softmax_weight_scale
 from passlens.kernels.spaces.gpu import MIN_TILE
 
 LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
@@ -61,16 +62,16 @@ def softmax_step(out: TritonEmitter, core: Attention, score: int, logits: str, n
         rate, exponent = "rate", f"{scores} * rate[:, None] - (shift * rate)[:, None]"
     # Dividing by the sum of the rounded weights cancels their rounding error for any offset that the values share. That
     # takes a conversion for each score, so only kernels with few queries do it: they are memory-bound anyway.
-    rounded_weights = f"{weights}.to({type_name(core.operands.dtype)})"
-    summed = (
-        f"{rounded_weights}.to(tl.float32)"
-        if core.operands.dtype.is_half and core.query.extent <= MIN_TILE
-        else weights
-    )
+    factor = softmax_weight_scale(core.operands, out.arch)  # the total gets it too, so it cancels
+    rounded_weights = f"{f'({weights} * {factor})' if factor else weights}.to({type_name(core.operands.dtype)})"
+    if core.operands.dtype.is_half and core.query.extent <= MIN_TILE:
+        added = f"{out.tensors}.sum({rounded_weights}.to(tl.float32), 1, keep_dims=True)"
+    else:
+        added = f"{out.tensors}.sum({weights}, 1, keep_dims=True){f' * {factor}' if factor else ''}"
     out.line(
         f"{weights} = tl.exp2({exponent})",
         f"rescale = tl.exp2((top - shift) * {rate})[:, None]",
-        f"total = total * rescale + {out.tensors}.sum({summed}, 1, keep_dims=True)",
+        f"total = total * rescale + {added}",
     )
     return rounded_weights
 

@@ -116,7 +116,8 @@ class Lowering:
         """Returns the finished kernel's occupancy and main loop, given its code and the assembler's report."""
         shared, columns = self.metadata["shared"] + static_shared_bytes, self.metadata.get("tmem_size") or 0
         usage = Usage(self.warps, registers or 0, shared, tensor_memory_columns=columns, **more_usage)
-        return Analysis(occupancy(usage, self._arch) if registers is not None else None, main_loop(code))
+        loop = main_loop(code, may_nest=not self._arch.is_nvidia)  # AMD's spaces have no persistent kernel
+        return Analysis(occupancy(usage, self._arch) if registers is not None else None, loop)
 
     def binary(self, code: bytes, registers: int | None, spill_bytes: int | None) -> Binary:
         """Returns the finished code together with the launch settings that Triton chose."""

@@ -105,6 +105,10 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         """Returns the best configs of a schedule other than the heuristic's pick. Balanced mode tries these too."""
         return []
 
+    def leaner_picks(self, ranked: Sequence[ConfigT]) -> list[ConfigT]:
+        """Returns configs that need ever fewer registers than the first. Eager mode tries them if that one spills."""
+        return []
+
     def pdl_configs(self, config: ConfigT) -> list[ConfigT]:
         """Returns the config with each useful setting of programmatic dependent launch, the most promising first."""
         return []

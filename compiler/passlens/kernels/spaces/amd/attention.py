@@ -22,11 +22,26 @@ from passlens.profile.outcomes import SkipReason
 # matrix instruction would repeat another's work.
 _TILES = (16, 1), (32, 2), (64, 4), (128, 8)
 _CDNA_TILES = *_TILES, (128, 4), (256, 8)  # a wavefront of 64 lanes has the registers for 32 queries
+# Queries, keys, warps and the slice of a head. Here the warps may also divide the keys, and the width of the values.
+_SLICED = (
+    *((16, 64, 4, 32), (32, 32, 4, 16), (32, 32, 4, 32), (32, 64, 8, 64)),
+    *((64, 32, 8, 16), (64, 32, 8, 32), (64, 32, 8, 64), (64, 64, 8, 32)),
+)
+_SPLITS = 2, 4, 8, 16, 32, 64
 _KEYS, _MANY_KEYS = (16, 32, 64), 128
 _SCORE_INSTRUCTIONS = 6  # the softmax's work for each score
 _STEP_INSTRUCTIONS = 40  # and for each step, besides rescaling the result
-_OTHER_REGISTERS = 28
+_OTHER_REGISTERS, _BIAS_REGISTERS, _ADDRESS_REGISTERS = 28, 1.25, 2
+_VECTOR_ELEMENTS = 4
 _TRANSPOSED_VALUES = 16  # a lane must load this many values of V to transpose them, or LDS is read two bytes at a time
+
+
+def _sliced(queries: int, keys: int, warps: int, head: int) -> AttentionConfig:
+    return AttentionConfig(queries, keys, warps, 1, head=head)
+
+
+def _repeats_work(config: AttentionConfig) -> bool:
+    return not config.head and config.queries < amd.INSTRUCTION_SIDE * config.warps
 
 
 class AmdAttentionSpace(AttentionSpace):
@@ -42,27 +57,41 @@ class AmdAttentionSpace(AttentionSpace):
     def _sides(self) -> tuple[int, int]:
         return head_tile(self.core.depth.extent), head_tile(self.core.width.extent)
 
+    @property
+    def _is_emulated(self) -> bool:
+        return amd.bf16_parts(self.core.operands, self.arch) > 0
+
     def configs(self) -> Iterator[AttentionConfig]:
         return itertools.chain(self._usual, self._variations)
 
     @functools.cached_property
     def _usual(self) -> dict[AttentionConfig, None]:
         """Each tile and pipeline, with the AMD options that suit it."""
-        shapes = itertools.product(_CDNA_TILES if self._unit.is_cdna else _TILES, _KEYS, (1, 2))
+        depths = (1,) if self._is_emulated and not self._unit.is_cdna else (1, 2)  # no registers are left to prefetch
+        shapes = itertools.product(_CDNA_TILES if self._unit.is_cdna else _TILES, _KEYS, depths)
         plain = [AttentionConfig(queries, keys, warps, stages) for (queries, warps), keys, stages in shapes]
+        sliced = [config for shape in _SLICED if self._suits(config := _sliced(*shape))]
+        plain += sliced
         if self._has_few_blocks and not self.core.softmax_qdq:
             queries = min(head_tile(self.core.query.extent), 64)
-            for keys, split in itertools.product(_KEYS, (2, 4, 8, 16, 32, 64)):
+            for keys, split in itertools.product(_KEYS, _SPLITS):
                 plain.append(AttentionConfig(queries, keys, queries // amd.INSTRUCTION_SIDE, 1, split=split))
+            plain += (replace(each, split=split) for each in sliced if each.queries == queries for split in _SPLITS)
         return dict.fromkeys(map(self._with_options, plain))
+
+    def _suits(self, sliced: AttentionConfig) -> bool:
+        """Returns whether a head has several slices, and is wide enough to give each warp its own values."""
+        depth, width = self._sides
+        return sliced.head < depth and sliced.least_side <= width and not super().why_invalid(sliced)
 
     def _with_options(self, config: AttentionConfig) -> AttentionConfig:
         waves = amd.waves_per_eu(config.warps, self._registers(config), self._lds_bytes(config), self.arch)
         if not self._unit.is_cdna:
-            # RDNA 3 has no registers to spare, and LLVM spills when it is told to use them all.
-            return replace(config, waves_per_eu=waves if self._unit.operand_copies == 1 else 0)
+            # RDNA 3 and emulated float32 have no registers to spare, and LLVM spills when it is told to use them all.
+            is_full = self._unit.operand_copies > 1 or self._is_emulated
+            return replace(config, waves_per_eu=0 if is_full else waves)
         least_depth = amd.least_depth_for_kpack(self.core.operands, self.arch)
-        packs = self._unit.has_kpack and min(self._sides[0], config.keys) >= least_depth
+        packs = self._unit.has_kpack and min(config.head_slices(self.core)[0], config.keys) >= least_depth
         # Under a causal mask or in a padded graph, the blocks with the most work would all go to the first dies.
         is_uneven = self._has_window or bool(self.kernel.limits)
         dies = 1 if is_uneven or self.core.query.extent <= config.queries else self._unit.dies(self.arch)
@@ -78,7 +107,7 @@ class AmdAttentionSpace(AttentionSpace):
             if config.split > 1 and config.warps == 1 and config.keys > _KEYS[0]:
                 # More warps repeat the first matmul, but share the loads, which is what a decode step waits for.
                 yield self._with_options(replace(config, warps=4))
-            if config.queries < 64 or config.keys not in (32, 64) or config.split > 1:
+            if config.queries < 64 or config.keys not in (32, 64) or config.split > 1 or config.head:
                 continue
             varied = [replace(config, waves_per_eu=0)]
             if self._unit.is_cdna and config.queries >= 32 * config.warps and self._sides[1] >= 32:
@@ -92,14 +121,19 @@ class AmdAttentionSpace(AttentionSpace):
         return max(super().runners_up, 2)
 
     def other_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
-        sharing = (each for each in ranked if each.queries < amd.INSTRUCTION_SIDE * each.warps)
-        return sorted(sharing, key=lambda config: self._estimate_for(config, 1))[:2]
+        return sorted(filter(_repeats_work, ranked), key=lambda config: self._estimate_for(config, 1))[:2]
+
+    def leaner_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
+        return amd.ever_leaner([ranked[0], *itertools.filterfalse(_repeats_work, ranked[1:])], self._registers)
 
     def estimate(self, config: AttentionConfig) -> float:
-        if config.queries < amd.INSTRUCTION_SIDE * config.warps:
+        if _repeats_work(config):
             return math.inf
         time = super().estimate(replace(config, keys=min(config.keys, _KEYS[-1])))
-        return amd.rank(time, self._registers(config), is_variation=config not in self._usual)
+        # Slices load the queries again for every tile of keys. That matters little in a decode step.
+        is_last_resort = bool(config.head) and self.core.query.extent > amd.INSTRUCTION_SIDE
+        cost = amd.rank(time, self._registers(config), is_variation=config not in self._usual)
+        return cost + amd.rank(0, self._unit.most_registers) * is_last_resort
 
     def _estimate_for(self, config: AttentionConfig, share: float) -> float:
         """Estimates one compute unit's clocks: its blocks' work, and the waits that they cannot hide for each other."""
@@ -118,12 +152,18 @@ class AmdAttentionSpace(AttentionSpace):
         clocks_of_an_instruction = 4 if unit.is_cdna else 1
         softmax = (for_a_lane + _STEP_INSTRUCTIONS * config.warps) * clocks_of_an_instruction / amd.SIMDS
         loaded = config.keys * sum(self._sides) * core.operands.dtype.size
-        if config.keys * self._sides[1] < _TRANSPOSED_VALUES * config.warps * self.arch.lanes:
+        depth, width = config.head_slices(core)
+        if config.keys * width < _TRANSPOSED_VALUES * config.warps * self.arch.lanes:
             softmax += config.keys * self._sides[1] / self.arch.lanes * config.warps / amd.SIMDS
         through_lds = loaded * (1 + config.warps * unit.operand_copies) / unit.lds_bytes
+        if config.head:  # the queries are loaded again, and each matrix instruction reads both its operands from LDS
+            loaded += config.queries * self._sides[0] * core.operands.dtype.size
+            fragments = 2 * config.queries * config.keys * sum(self._sides) / amd.INSTRUCTION_SIDE
+            through_lds = (loaded + fragments * core.operands.dtype.size * unit.operand_copies) / unit.lds_bytes
         step = math.hypot((multiplying + softmax) / busy, loaded / unit.load_bytes, through_lds)
         hidden = step * (resident if config.stages > 1 else resident - 1)
-        stall = amd.BARRIER * (3 - config.stages) + max(amd.LOAD_LATENCY - hidden, 0)
+        waits = self._sides[0] // depth + self._sides[1] // width if config.head else 1
+        stall = waits * amd.BARRIER * (3 - config.stages) + max(waits * amd.LOAD_LATENCY - hidden, 0)
 
         if core.softmax_qdq and steps > 1:
             steps *= 2  # it makes two passes over the keys
@@ -132,27 +172,41 @@ class AmdAttentionSpace(AttentionSpace):
 
     def shared_bytes(self, config: AttentionConfig) -> SharedBytes:
         """The queries only pass through LDS on their way to registers, so the keys and values reuse their space."""
+        if config.head:
+            return SharedBytes(0, self._lds_bytes(config))
         usual, queries = super().shared_bytes(config), config.queries * self._sides[0] * self.core.operands.dtype.size
         return SharedBytes(usual.least, max(usual.likely - queries, queries))
 
     def _lds_bytes(self, config: AttentionConfig) -> int:
+        if config.head:
+            depth, width = config.head_slices(self.core)
+            elements = max((config.queries + config.keys) * depth, (config.queries + width) * config.keys)
+            return elements * self.core.operands.dtype.size
         return max(config.keys * sum(self._sides), config.queries * self._sides[0]) * self.core.operands.dtype.size
 
     @functools.cached_property
-    def _bias_count(self) -> int:
-        """The number of masks and biases that a score loads."""
-        values = (self.kernel.values[number] for number in values_under(self.kernel, [self.core.score]))
-        return sum(isinstance(each, Load) and self.core.key in each.index.atoms() for each in values)
+    def _mask_registers(self) -> float:
+        """The registers that each score takes for its masks and biases."""
+        core = self.core
+        values = (self.kernel.values[number] for number in values_under(self.kernel, [core.score]))
+        biases = [each for each in values if isinstance(each, Load) and core.key in each.index.atoms()]
+        # An element has a load and an address of its own if the rows are not aligned. It always has on RDNA 3, where a
+        # lane's scores are not neighbours.
+        strides = [stride for each in biases if (stride := dict(each.index.terms).get(core.query))]
+        scattered = sum(self._unit.operand_copies > 1 or stride % _VECTOR_ELEMENTS > 0 for stride in strides)
+        return _BIAS_REGISTERS * len(biases) + _ADDRESS_REGISTERS * scattered + self._has_window
 
     def _registers(self, config: AttentionConfig) -> int:
         """Estimates a lane's registers in the main loop."""
+        if config.head:
+            return self._registers_with_slices(config)
         (depth, width), (k, v), threads = self._sides, self._operand_loads, config.warps * self.arch.lanes
-        # An emulated float32 operand is held both whole and in its bf16 parts.
-        is_emulated = amd.bf16_parts(self.core.operands, self.arch) > 0
-        operand_registers = (2.5 if is_emulated else self.core.operands.dtype.size / 4) * self._unit.operand_copies
+        # An emulated float32 operand is held as bf16 parts, whose small products briefly have their own accumulators.
+        is_emulated = self._is_emulated
+        operand_registers = (1.5 if is_emulated else self.core.operands.dtype.size / 4) * self._unit.operand_copies
         rows = config.queries / threads
-        held = rows * (width * (1 + is_emulated) + depth * operand_registers)
-        scores = rows * config.keys * (1 + operand_registers + self._bias_count + self._has_window)
+        held = rows * (width * (1 + is_emulated / 4) + depth * operand_registers)
+        scores = rows * config.keys * (1 + operand_registers + self._mask_registers)
         loading = sum(amd.loading_registers(x, config.keys * side / threads) for x, side in ((k, depth), (v, width)))
         if config.stages == 1:  # K and V are not in flight during the softmax
             loading *= 0.75
@@ -161,8 +215,19 @@ class AmdAttentionSpace(AttentionSpace):
         fragments = read_ahead * max(config.keys, 32) / self.arch.lanes * operand_registers
         return round(held + scores + loading + fragments) + _OTHER_REGISTERS
 
+    def _registers_with_slices(self, config: AttentionConfig) -> int:
+        (depth, width), threads = config.head_slices(self.core), config.warps * self.arch.lanes
+        parts = amd.bf16_parts(self.core.operands, self.arch)
+        operand_registers = (parts / 2 or self.core.operands.dtype.size / 4) * self._unit.operand_copies
+        held = config.queries * (self._sides[1] + config.keys * (2 + self._mask_registers)) / threads
+        tiles = zip(self._operand_loads, (depth, width), strict=True)
+        loading = max(amd.loading_registers(operand, config.keys * side / threads) for operand, side in tiles)
+        # A warp holds its rows of the weights, and of a slice of Q and K.
+        fragments = amd.INSTRUCTION_SIDE * (config.keys + 2 * depth) / self.arch.lanes * operand_registers
+        return round(held + loading + fragments) + _OTHER_REGISTERS
+
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
-        depth, width = self._sides
+        depth, width = config.head_slices(self.core)
         return super().why_invalid(config) or amd.why_options_invalid(
             config, min(config.queries, config.keys, width), min(depth, config.keys), self.core.operands, self.arch
         )

@@ -5,6 +5,9 @@ Rates come from AMD's specifications, and delays are round guesses. Nothing here
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,9 +19,12 @@ from passlens.kernels.spaces.gpu.shared_memory import OperandLoad
 from passlens.occupancy import LIMITS, Usage, occupancy
 from passlens.profile.outcomes import SkipKind, SkipReason
 
+ConfigT = TypeVar("ConfigT")
+
 SIMDS = 4
 INSTRUCTION_SIDE = 16  # of WMMA, and of the MFMA that AMD recommends
 _SAFE_REGISTERS = 208  # by an estimate; a lane has 256 before it needs accumulation registers or spills
+_LEANER = 0.88  # a config is worth trying after one that spilt if it has at most this share of its registers
 # In clocks.
 LOAD_LATENCY, BARRIER, BLOCK_START, FURTHER_LAUNCH = 700, 100, 1500, 6000
 _UNPROVEN, _SPILLING = 1.05, 1e12
@@ -34,6 +40,7 @@ class ComputeUnit(Struct, frozen=True):
     speed_of_8_bits: int  # relative to half precision
     load_bytes: int  # from L2; half of the peak
     lds_bytes: int
+    most_registers: int  # by an estimate; a lane that needs more is sure to spill
     has_kpack: bool = False
     operand_copies: int = 1  # RDNA 3's WMMA needs each operand in both halves of the wavefront
     units_per_die: int = 0  # 0 if the GPU has one L2 cache
@@ -50,8 +57,8 @@ class ComputeUnit(Struct, frozen=True):
         return max(ceil_div(arch.units, self.units_per_die), 1) if self.units_per_die else 1
 
 
-_CDNA = ComputeUnit(True, 1024, 1, 32, 128, has_kpack=True)
-_RDNA = ComputeUnit(False, 1024, 1, 48, 256)
+_CDNA = ComputeUnit(True, 1024, 1, 32, 128, 440, has_kpack=True)
+_RDNA = ComputeUnit(False, 1024, 1, 48, 256, 240)
 _UNITS = {
     "gfx90a": _CDNA,
     "gfx942": replace(_CDNA, half_flops=2048, speed_of_8_bits=2, units_per_die=38),
@@ -71,9 +78,26 @@ def bf16_parts(operands: Operands, arch: Architecture) -> int:
     return _BF16_PARTS.get(precisions.get(operands, ""), 0)
 
 
-def rank(clocks: float, registers: int, is_variation: bool) -> float:
+def softmax_weight_scale(operands: Operands, arch: Architecture) -> float | None:
+    """Returns a power of two by which attention should multiply its weights as it rounds them, or None.
+
+    RDNA rounds a product straight into its half of a register. A plain conversion needs one more instruction to pack.
+    """
+    return 4.0 if operands is Operands.F16 and not arch.is_nvidia and not compute_unit(arch).is_cdna else None
+
+
+def rank(clocks: float, registers: int, is_variation: bool = False) -> float:
     """Returns a config's cost. A variation has to win by measurement, and configs that may spill come last."""
     return clocks * (_UNPROVEN if is_variation else 1) + _SPILLING * max(registers - _SAFE_REGISTERS, 0)
+
+
+def ever_leaner(ranked: Sequence[ConfigT], registers: Callable[[ConfigT], int]) -> list[ConfigT]:
+    """Returns the best config that needs clearly fewer registers than the first, then the same for that, and so on."""
+    found = [ranked[0]]
+    for config in ranked[1:]:
+        if registers(config) <= _LEANER * registers(found[-1]):
+            found.append(config)
+    return found[1:]
 
 
 def loading_registers(operand: OperandLoad, elements: float) -> float:

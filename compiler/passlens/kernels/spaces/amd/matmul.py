@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -96,6 +96,9 @@ class AmdMatmulSpace(SlicedKSpace):
     def runners_up(self) -> int:
         return max(super().runners_up, 2)
 
+    def leaner_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
+        return amd.ever_leaner(ranked, self._registers)
+
     def estimate(self, config: MatmulConfig) -> float:
         time = super().estimate(replace(config, stages=self._usual_stages))
         return amd.rank(time, self._registers(config), is_variation=config not in self._usual)
@@ -141,6 +144,8 @@ class AmdMatmulSpace(SlicedKSpace):
         accumulators = config.m * config.n / threads * (2 if self._bf16_parts else 1)
         a_elements, b_elements = (side * config.k / threads for side in (config.m, config.n))
         loading = amd.loading_registers(a, a_elements) + amd.loading_registers(b, b_elements)
+        if self._steps(config) == config.stages == 2 and not self._unit.is_cdna:
+            loading *= 1.5  # no loop is left, and the second step's loads start before the first's have ended
         masks = a_elements / 2 if self._is_gathered else 0
         copies = 1 + 0.6 * (self._bf16_parts or self._lds_element_bytes > self._element_bytes)  # converted ones
         fragments = self._fragment_bytes(config) / 4 / self.arch.lanes * copies / 2
@@ -159,6 +164,9 @@ class AmdMatmulSpace(SlicedKSpace):
 
 class AmdGemvSpace(GemvSpace, AmdMatmulSpace):
     """The GEMV configs, and also all configs that use the matrix cores."""
+
+    def leaner_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
+        return [] if ranked[0].is_gemv else super().leaner_picks([each for each in ranked if not each.is_gemv])
 
     def may_not_fit(self, config: MatmulConfig) -> bool:
         if not config.is_gemv:
