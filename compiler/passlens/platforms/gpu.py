@@ -9,10 +9,11 @@ from passlens.codegen.artifacts import BinaryCache, Generated, Source
 from passlens.ir.ops import GEMV_ROWS, Anchor
 from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig
-from passlens.kernels.description import Attention, Buffer, Kernel, Matmul, Sorting
+from passlens.kernels.description import Attention, Buffer, Kernel, Matmul, Scan, Sorting
 from passlens.kernels.spaces import AnySpace, amd, gpu
 from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
 from passlens.kernels.spaces.gpu.relative_attention import RelativeAttentionSpace
+from passlens.kernels.spaces.gpu.scan import ScanSpace
 from passlens.kernels.spaces.gpu.sort import SortConfig, SortSpace
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
@@ -41,6 +42,8 @@ class TritonBackEnd(BackEnd):
             return self.gemv_space(kernel, kernel.core, self.arch, self.costs)
         if isinstance(kernel.core, Attention) and kernel.core.relative_terms:
             return RelativeAttentionSpace(kernel, kernel.core, self.arch, self.costs)
+        if isinstance(kernel.core, Scan):
+            return ScanSpace(kernel, kernel.core, self.arch, self.costs)
         return super().space(kernel)
 
     @property

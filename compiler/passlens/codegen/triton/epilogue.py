@@ -32,15 +32,19 @@ def load_scalars(out: TritonEmitter) -> None:
             out.value(number)
 
 
-def load_starts(out: TritonEmitter) -> None:
-    """Issues the loads of constants that say where a slice starts. They need not wait for the previous kernel."""
+def load_starts(out: TritonEmitter) -> bool:
+    """Issues the loads of constants that say where a slice starts, and returns whether there are any.
+
+    They need not wait for the previous kernel.
+    """
     kernel = out.kernel
     indices = (value.index for value in kernel.values if isinstance(value, Load))
     lookups = (atom.value for index in indices for atom in index.atoms() if isinstance(atom, Lookup))
-    for number in values_under(kernel, lookups):
-        value = kernel.values[number]
-        if _loads_one_number(value) and not value.dtype.is_float and is_constant(kernel, number):
-            out.value(number)
+    scalars = (number for number in values_under(kernel, lookups) if _loads_one_number(kernel.values[number]))
+    starts = [number for number in scalars if not kernel.values[number].dtype.is_float and is_constant(kernel, number)]
+    for number in starts:
+        out.value(number)
+    return bool(starts)
 
 
 def _loads_one_number(value: Value) -> bool:

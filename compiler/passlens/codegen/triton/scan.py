@@ -9,7 +9,8 @@ from passlens.codegen.triton.language import TritonEmitter
 from passlens.ir.index import ZERO, Index, Var
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Scan
-from passlens.kernels.spaces.gpu.pointwise import PointwiseConfig, unrolled_steps
+from passlens.kernels.spaces.gpu.pointwise import PointwiseConfig
+from passlens.kernels.spaces.gpu.scan import unrolled_steps
 
 
 def scan(out: TritonEmitter, core: Scan, config: PointwiseConfig) -> int:
@@ -23,7 +24,7 @@ def scan(out: TritonEmitter, core: Scan, config: PointwiseConfig) -> int:
     out.bind(core.element, Index.of(row) * core.width + Index.of(column))
     out.line(f"state = {out.spread(out.value(core.first), (rows, width))}")
 
-    unrolled = unrolled_steps(out.kernel, core, config.block // (config.warps * out.arch.lanes))
+    unrolled = unrolled_steps(out.kernel, core, config, out.arch)
     rounds, rest = divmod(core.step.extent, unrolled)
     if rounds:
         with out.block([f"for steps in range({rounds}):"], "steps"):

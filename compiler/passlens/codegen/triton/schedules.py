@@ -36,6 +36,8 @@ from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig
 from passlens.kernels.transposes import transposed_sides
 
 _EARLY_LOADS_PER_WARP = 1024  # the elements of each operand that a warp's registers can hold until they are used
+_WAITING_LAUNCHES = 8
+_SMALL_WORK = 512  # elements for each multiprocessor
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
@@ -50,7 +52,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     load_lengths(out)
     if isinstance(kernel.core, Matmul):
         return_if_empty(out)
-    load_starts(out)
+    is_loop_step = load_starts(out)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.is_gemv:
         grid = gemv(out, kernel.core, config)
         return _source(out, grid, config.warps)
@@ -59,7 +61,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         return replace(_source(out, grid, config.warps), loads_half_lines=True)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.prefetch:
         prefetch_weights(out, kernel.core, matmul.block_count(kernel.core, config, arch))
-    out.await_inputs(release_next=_releases_at_once(kernel, config))
+    out.await_inputs(release_next=_releases_at_once(kernel, config) or (is_loop_step and _is_small(out, config)))
     match kernel.core, config:
         case Scan() as core, PointwiseConfig(warps=warps):
             grid, stages = scan(out, core, config), 1
@@ -102,6 +104,17 @@ def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
         case Matmul() | Attention():
             return release == Release.AT_THE_START
     return release != Release.AT_THE_END
+
+
+def _is_small(out: TritonEmitter, config: PerfConfig) -> bool:
+    """Returns whether the kernel leaves room for several more launches, whose blocks would wait beside it (PDL).
+
+    The steps of a loop that share such a kernel release the next at once. That one then has its starts loaded in time.
+    """
+    core = out.kernel.core
+    if isinstance(core, Matmul) and isinstance(config, MatmulConfig):
+        return matmul.block_count(core, config, out.arch) * _WAITING_LAUNCHES <= out.arch.units
+    return not isinstance(core, Attention) and out.kernel.work <= _SMALL_WORK * out.arch.units
 
 
 def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:

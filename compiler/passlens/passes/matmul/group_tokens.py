@@ -118,7 +118,8 @@ def _tiles(chosen: Node, experts: int, height: int) -> tuple[Node, Node, Node]:
 
     order = _argsort(chosen)
     rows = add(mul(tile, height), build.iota((1, height), 1))
-    tile_tokens = take(order, sub(rows, reshape(take(padding, tile_experts, 0), tile.shape)), 0)
+    # Unused rows go on through all tokens. If they all read the last, the GPU would queue for its few cache lines.
+    tile_tokens = take(order, apply(Fn.REM, sub(rows, reshape(take(padding, tile_experts, 0), tile.shape)), tokens), 0)
     return tile_tokens, tile_experts, add(_argsort(order), take(padding, chosen, 0))
 
 

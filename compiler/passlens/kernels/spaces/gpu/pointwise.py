@@ -9,15 +9,12 @@ from collections.abc import Iterator
 from passlens.descriptions.configs import GPU_POINTWISE
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Elements, Kernel, Load, Scan
+from passlens.kernels.description import Elements
 from passlens.kernels.spaces.base import Space, why_launch_too_large
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, with_pdl
 from passlens.kernels.transposes import transposed_sides
 from passlens.profile.outcomes import SkipKind, SkipReason
-
-# A recurrence loads several steps ahead, as far as a thread's registers and the size of the code allow.
-_MOST_STEPS, _MOST_LOADED, _MOST_VALUES = 32, 128, 1024
 
 
 class PointwiseConfig(GpuConfig, frozen=True):
@@ -36,13 +33,6 @@ class PointwiseConfig(GpuConfig, frozen=True):
         if self.rows > self.block:
             return "rows must be at most the block"
         return self._not_a_power_of_two(1, "block", "warps", "rows") or self.why_pdl_malformed()
-
-
-def unrolled_steps(kernel: Kernel, core: Scan, elements: int) -> int:
-    """Returns how many steps of a recurrence are written out in its loop, if a thread holds this many elements."""
-    loads = sum(isinstance(value, Load) and core.step in value.index.atoms() for value in kernel.values)
-    most = min(_MOST_LOADED // max(loads, 1), _MOST_VALUES // len(kernel.values)) // max(elements, 1)
-    return min(1 << max(most.bit_length() - 1, 0), _MOST_STEPS, core.step.extent)
 
 
 class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
@@ -79,11 +69,7 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
         return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16 + scattered
 
     def code_size(self, config: PointwiseConfig) -> int:
-        core, threads = self.core, config.warps * self.arch.lanes
-        steps = (
-            {core.step: unrolled_steps(self.kernel, core, config.block // threads)} if isinstance(core, Scan) else {}
-        )
-        return self._code.with_tiling(Tiling(threads, {core.element: config.block}, steps))
+        return self._code.with_tiling(Tiling(config.warps * self.arch.lanes, {self.core.element: config.block}))
 
     def why_pruned(self, config: PointwiseConfig) -> SkipReason | None:
         if why_pruned := self.why_invalid(config):
