@@ -15,7 +15,7 @@ from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary
 
 ToolChain = Callable[[Source, BuildOptions, BuildLog], Binary]
-_ENTRY_VERSION = 3
+_ENTRY_VERSION = 4
 
 
 class NotCached(Exception):

@@ -15,6 +15,7 @@ from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Sou
 from passlens.codegen.machine_code import sass
 from passlens.codegen.triton.eviction import with_eviction_hints
 from passlens.codegen.triton.toolchain import Lowering, number_in_report
+from passlens.codegen.triton.wgmma_waits import with_safe_waits
 from passlens.errors import TargetError
 from passlens.ir.dtypes import DType
 from passlens.profile.outcomes import Outcome, SkipKind
@@ -45,6 +46,7 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     _check_limits(lowering.metadata, options.arch)
     # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
     ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
+    ptx = ptx if source.is_gluon else with_safe_waits(ptx)  # Gluon schedules write their own waits
     log.texts["assembly"] = ptx = with_eviction_hints(_with_masked_bytes(ptx), source)
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
