@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -36,6 +36,8 @@ _WHOLE_LINE = 128  # bytes
 _PREFETCHED_BYTES = 12 << 20  # prefetching more would evict the data that running kernels use
 _VECTOR_TERMS = 8  # half-precision elements in one vector load
 _MANY_WEIGHTS = 1 << 20
+# On an H100, a GEMM with this K and two waves of the widest tiles is a third slower in tiles under half as large.
+_LONG_K, _WIDE_TILE = 2048, MatmulConfig(128, 256, 64, 8, 4)
 
 
 class MatmulSpace(MatmulEstimate):
@@ -55,6 +57,26 @@ class MatmulSpace(MatmulEstimate):
         if core.m.extent <= SKINNY_GEMM_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
             return 5  # a skinny GEMM, as in batched decoding; the quick-tune lists' tiles are too tall for it
         return 2 if core.operands.are_8_bit else 0
+
+    def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
+        """Adds the widest tile for a huge GEMM, with and without peeling.
+
+        Such a GEMM runs at the GPU's power limit, where loading less counts for more than the estimate knows.
+        """
+        if not self._is_huge:
+            return []
+        wide = [x for x in ranked if (x.m, x.n) == (_WIDE_TILE.m, _WIDE_TILE.n) and not self.skip_reason(x)]
+        return [x for x in wide if not x.peel][:1] + [x for x in wide if x.peel][:1]
+
+    @functools.cached_property
+    def _is_huge(self) -> bool:
+        """Returns whether this is a 16-bit GEMM whose time is nearly all in the main loops of full waves of blocks."""
+        core = self.core
+        is_plain = self._tma_operand_count == 2 and core.operands.dtype.size == 2 and not self.kernel.limits
+        if not (is_plain and self.arch.has_warp_specialisation):  # only sm_90 has been measured
+            return False
+        fills_tiles = min(core.m.extent, core.n.extent) >= 2 * _WIDE_TILE.n
+        return fills_tiles and core.k.extent >= _LONG_K and self.blocks(_WIDE_TILE) >= 2 * self.arch.units
 
     @functools.cached_property
     def _suits_warp_specialisation(self) -> bool:
@@ -161,6 +183,10 @@ class MatmulSpace(MatmulEstimate):
         if core.operands is Operands.F32 and arch.is_nvidia and config.k > 128 and not self._is_asynchronous(config):
             reason = f"registers would hold both tf32 halves of {config.k} terms of each operand, and spill"
             return SkipReason(SkipKind.REGISTERS, reason)
+        if self._is_huge and 2 * config.m * config.n < _WIDE_TILE.m * _WIDE_TILE.n:
+            return SkipReason(
+                SkipKind.POOR_FIT, f"in so large a GEMM, {config.m}x{config.n} tiles wait for their loads"
+            )
         if blocks * 4 < arch.units and self.blocks(POINTER_CONFIGS[0]) > 8 * blocks:
             return SkipReason(
                 SkipKind.LITTLE_PARALLELISM,

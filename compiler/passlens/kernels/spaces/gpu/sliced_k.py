@@ -86,7 +86,7 @@ class SlicedKSpace(MatmulSpace):
     def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
         if self._prefers_sliced_k:
             return [config for config in ranked if not config.sliced][:3]
-        return [config for config in ranked if config.sliced][:2]
+        return [config for config in ranked if config.sliced][:2] + super().other_picks(ranked)
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         return SharedBytes(0, 4 * config.m * config.n * config.warps) if config.sliced else super().shared_bytes(config)
