@@ -6,6 +6,7 @@ Usage: python benchmarks/cliffs.py [matmul] [attention] [experts] [scan]     (on
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
 import cliff_models as models
 from cliff_models import Build, Model
@@ -23,11 +24,11 @@ TARGET = "cuda"
 TOKENS_AND_BITS = (4, 16), (4, 4), (512, 16)
 
 
-def run(build: Build, precision: str = "fp16") -> Run:
+def run(build: Build, precision: str = "fp16", skip_passes: Sequence[str] = ()) -> Run:
     """Compiles a model in balanced mode, verifies it and times it on its own inputs."""
     m = Model(opset=21)
     proto = m.proto(build(m))
-    with passlens.compile(proto, TARGET, "balanced", precision, fallback=False) as program:
+    with passlens.compile(proto, TARGET, "balanced", precision, fallback=False, skip_passes=skip_passes) as program:
         verification, _ = verify_program(proto, program, None, m.feeds)
         if verification.status is not Verdict.PASSED:
             raise SystemExit(verification.message)
@@ -89,9 +90,13 @@ def experts() -> None:
 
 
 def scan() -> None:
-    runs = {steps: run(models.scan(steps), "native") for steps in (64, 512)}
-    rows = [[str(steps), str(len(r.problems)), units.microseconds(r.latency_us)] for steps, r in runs.items()]
-    print_table(["Steps of a scan", "Distinct kernels", "Latency"], rows)
+    runs = {f"{steps} steps": run(models.scan(steps), "native") for steps in (64, 512)}
+    runs["64 steps, left unrolled"] = run(models.scan(64), "native", ["roll_loops"])
+    rows = [
+        [name, str(len(each.problems)), str(len(each.launches)), units.microseconds(each.latency_us)]
+        for name, each in runs.items()
+    ]
+    print_table(["Scan", "Distinct kernels", "Launches", "Latency"], rows)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from passlens.codegen.emitter import Code
+from passlens.codegen.emitter import Code, joined
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.language import TritonEmitter, converted
 from passlens.ir.index import Var
@@ -13,6 +13,7 @@ from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 from passlens.kernels.dataflow import values_under
 from passlens.kernels.description import Apply, Attention, Kernel, Load, Matmul, Reduced
+from passlens.kernels.selected_loads import selected_loads
 from passlens.kernels.tma_views import operand_view
 
 
@@ -41,9 +42,29 @@ def write_operand(
     ):
         out.line(f"{name} = {text}")
         return
-    code, dtype = operand_code(out, number, over)
+    if isinstance(core, Matmul) and (loads := selected_loads(out.kernel, number)):
+        code, dtype = _load_selected(out, number, tile), out.kernel.buffers[loads[0].buffer].dtype
+    else:
+        code, dtype = operand_code(out, number, over)
     whole = out.spread(code, (out.tile_ranges[tile[0]].size, out.tile_ranges[tile[1]].size))
     out.line(f"{name} = {converted(whole, dtype, core.operands.dtype)}")
+
+
+def _load_selected(out: TritonEmitter, number: int, tile: tuple[Var, Var]) -> Code:
+    """Returns one load for a concatenation, which selects among the addresses in its parts."""
+    ranges = [out.tile_ranges[variable] for variable in tile]
+
+    def address(each: int) -> Code:
+        if isinstance(value := out.kernel.values[each], Load):
+            index = out.index(out.bound(value.index))
+            return Code(f"{out.kernel.buffers[value.buffer].name} + ({index})", index.variables)
+        assert isinstance(value, Apply)
+        choices = [out.value(value.arguments[0]), *map(address, value.arguments[1:])]
+        return joined(f"tl.where({', '.join(map(str, choices))})", choices)
+
+    addresses = out.spread(address(number), (ranges[0].size, ranges[1].size))
+    mask = out.limit(*(each.name for each in ranges))
+    return Code(f"tl.load({addresses}{f', mask={mask}, other=0' if mask else ''})", frozenset(x.name for x in ranges))
 
 
 def write_queries(out: TritonEmitter, core: Attention) -> None:

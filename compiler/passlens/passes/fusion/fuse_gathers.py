@@ -16,8 +16,8 @@ from passlens.passes.analysis.fused_ops import operands_of
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import MAX_VIEWS, Group, outline
 
-# TMA cannot load gathered rows. A matmul with more columns loses more by that than one copy of the rows costs.
-_MOST_COLUMNS = 2048
+# TMA cannot load gathered or concatenated rows. A matmul with more columns loses more by that than one copy costs.
+MOST_COLUMNS = 2048
 GATHERED_RUN = 32  # a GEMV can load weights from several matrices if this many in a row along K come from the same one
 
 
@@ -67,7 +67,7 @@ def _may_read_in_place(kernel: Node, operand: Node, context: Context) -> bool:
         return suits and (is_stored or is_quantised_weight(data))
     # A copy would also convert a model's input to the type that the tensor cores take.
     is_converted = isinstance(source.op, ops.Input) and source.dtype is not matmul.op.operands.dtype
-    is_narrow = matmul.shape[-1] <= _MOST_COLUMNS
+    is_narrow = matmul.shape[-1] <= MOST_COLUMNS
     return context.traits.has_tensor_cores and is_stored and not is_converted and (is_narrow or not by_row)
 
 

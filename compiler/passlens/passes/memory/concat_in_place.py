@@ -3,7 +3,7 @@
     fused(concat(a, b))  ->  assembled(a, b), where a and b have the strides of the whole
 
 Other readers of a part read it in the slice. If one part is no kernel's result, the concatenation's kernel stays, and
-computes only that part.
+computes only that part. A matmul reads the parts of a concatenation that is still left (`read_parts`).
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from passlens.ir.types import TensorType
 from passlens.passes.analysis.fused_ops import computed_by, fused_nodes, operands_of
 from passlens.passes.base import Context
 from passlens.passes.fusion.editing import EditedKernel
+from passlens.passes.memory.read_parts import read_parts
 from passlens.passes.memory.retype import retype
 from passlens.passes.rebuild import Rebuilder
 
@@ -45,9 +46,11 @@ class _Concat(Struct, frozen=True):
 
 
 def concat_in_place(graph: Graph, context: Context) -> Graph:
-    if not context.traits.has_tensor_cores or lengths_of(graph) is not None:
+    if not context.traits.has_tensor_cores:
         return graph
-    return _join_operands(_replace_copies(graph, context), context)
+    if lengths_of(graph) is None:
+        graph = _join_operands(_replace_copies(graph, context), context)
+    return read_parts(graph, context)
 
 
 def _replace_copies(graph: Graph, context: Context) -> Graph:

@@ -14,7 +14,8 @@ from passlens.architecture import Architecture, shared_memory_excess
 from passlens.ir.index import Index, Lookup, Var
 from passlens.ir.ops import Operands
 from passlens.kernels.dataflow import variables_of
-from passlens.kernels.description import Kernel, Load
+from passlens.kernels.description import Kernel, Load, Matmul
+from passlens.kernels.selected_loads import selected_loads
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _VECTOR_ELEMENTS = 8
@@ -43,7 +44,8 @@ class OperandLoad(Struct, frozen=True):
     @classmethod
     def of(cls, kernel: Kernel, number: int, operands: Operands, stepped: Var) -> OperandLoad:
         """Describes the operand with this value number, which a loop loads in steps along `stepped`."""
-        value = kernel.values[number]
+        parts = selected_loads(kernel, number) if isinstance(kernel.core, Matmul) else []
+        value = parts[0] if parts else kernel.values[number]
         if not (isinstance(value, Load) and value.fill == 0 and _is_in_vectors(kernel, value, stepped)):
             return cls(operands, None, False)
         stored = kernel.buffers[value.buffer].dtype
