@@ -18,7 +18,7 @@ class Model:
     dynamo: bool = True  # the exporter: dynamo's, or TorchScript's
     channels_last: bool = False  # the layout in which PyTorch runs it fastest
     symbolic_axes: tuple[str, ...] = ("batch",)  # the names of the leading axes, in an export with no batch size
-    calibrated: bool = False  # whether batch norms take an example's statistics, lest activations overflow or fade out
+    calibrated: bool = False  # whether its batch norms are fitted to an example
 
     def build(self) -> torch.nn.Module:
         """Returns the module in eval mode, with biases and norm statistics that a wrong compile cannot ignore."""
@@ -37,15 +37,28 @@ class Model:
             for layer in module.modules():  # some classifiers start at zero, or nearly, which would hide all else
                 if isinstance(layer, torch.nn.Linear) and layer.weight.std() < 1e-3:
                     layer.weight.normal_(0, 0.02)
-            norms = [x for x in module.modules() if isinstance(x, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d)]
-            if self.calibrated and norms:
-                module.eval()
-                for norm in norms:
-                    norm.train().momentum = 1.0
-                module(*self.inputs(2).values())
-                for norm in norms:  # two examples may hardly differ, and dividing by their spread would magnify errors
-                    norm.running_var += norm.running_var.mean() + norm.running_mean.square()
+            if self.calibrated:
+                _calibrate(module.eval(), self.inputs(2))
         return module.eval()
+
+
+def _calibrate(module: torch.nn.Module, example: Inputs) -> None:
+    """Scales each batch norm's random statistics to its input, so that activations neither overflow nor fade out.
+
+    With each channel's true statistics, a network of random weights would magnify rounding in every layer.
+    """
+
+    def fit(norm: Any, arguments: tuple[torch.Tensor]) -> None:
+        square = arguments[0].square().mean()
+        norm.running_mean.mul_(square.sqrt())
+        norm.running_var.mul_(square / norm.running_var.mean())
+
+    norms = [x for x in module.modules() if isinstance(x, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d)]
+    hooks = [norm.register_forward_pre_hook(fit) for norm in norms]
+    if hooks:
+        module(*example.values())
+    for hook in hooks:
+        hook.remove()
 
 
 class Positional(torch.nn.Module):
