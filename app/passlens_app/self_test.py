@@ -20,7 +20,7 @@ from passlens_app.terminal.progress import run_jobs
 
 _WITHOUT_MATMULS = (
     *("pointwise", "transpose", "gather", "softmax", "layer_norm", "long_sum", "pool", "depthwise_conv", "sort"),
-    "scatter",
+    *("scatter", "scan"),
 )
 _MATMULS = "gemm", "conv", "attention"
 _OTHER_MATMULS = "gemv", "skinny_gemm", "grouped_conv", "causal_attention", "decode_attention"

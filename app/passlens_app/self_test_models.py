@@ -62,6 +62,12 @@ _KERNELS = {
         '$ = ScatterND<reduction="add">($x, $i, $u)',
         constants="int64[4,1] $i = {7, 49, 0, 7}",
     ),
+    "scan": _Kernel(
+        "float[9,12] $s, float[37,9,12] $x",
+        "$l, $ = Scan<num_scan_inputs=1, body=step (float[9,12] $a, float[9,12] $b) => (float[9,12] $n, float[9] $y) "
+        "{ $1 = Add($a, $b)  $n = Tanh($1)  $2 = Mul($n, $b)  $y = ReduceSum<keepdims=0>($2, $c) }>($s, $x)",
+        constants="int64[1] $c = {1}",
+    ),
     "gemm": _Kernel("float[150,1100] $x", "$1 = Gemm($x, $w, $b)  $ = Relu($1)", "float[1100,136] $w, float[136] $b"),
     "gemv": _Kernel("float[1,2200] $x", "$ = MatMul($x, $w)", "float[2200,136] $w"),
     "skinny_gemm": _Kernel("float[13,1096] $x", "$1 = Tanh($x)  $ = MatMul($1, $w)", "float[1096,136] $w"),

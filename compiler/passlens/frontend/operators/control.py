@@ -58,7 +58,8 @@ def scan(call: Call) -> list[Node]:
     collected = []
     for step in range(steps):
         items = [
-            build.step_of(x, steps - 1 - step if back else step) for x, back in zip(sources, backwards, strict=True)
+            build.reshape(build.slice_axis(x, 0, steps - 1 - step if back else step, 1), x.shape[1:])
+            for x, back in zip(sources, backwards, strict=True)
         ]
         results = call.scope.inline(body, [*state, *items])
         state, scanned = results[: len(state)], results[len(state) :]
