@@ -79,7 +79,8 @@ def attention_pin(keys=128):
 def test_an_attention_builds_within_its_registers_and_the_shared_memory_that_was_planned(name):
     profile = passlens.compile(ATTENTIONS[name].prepared[0], "cuda:sm_90", "eager", pins=attention_pin()).profile
     (winner,) = (problem.winner for problem in profile.runs[0].problems)
-    planned = {"bias and padding": 229_888, "causal after a past": 82_432}[name]
+    # The second has room to pass its results through shared memory too.
+    planned = {"bias and padding": 229_888, "causal after a past": 82_432 + 16_384}[name]
     assert (winner.block, winner.spill_bytes) == (384, 0)
     assert planned - 512 <= winner.shared_bytes <= planned
 

@@ -5,11 +5,13 @@ import pytest
 
 import passlens
 from passlens.kernels.problems import find_problems
-from tests.support.attention_graphs import LOWEST, window_mask
+from tests.support.attention_graphs import LOWEST, source_of, window_mask
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
 from tests.support.passes import after
 from tests.support.ranged_graphs import RangedModel, check_sizes
+
+pytestmark = pytest.mark.usefixtures("small_masks_are_read_ahead")
 
 TOKENS, HEADS, HEAD = 70, 2, 24
 TEAMS = {"attention": "v1:queries=128,keys=128,warps=4,stages=2,tma=1,teams=2"}
@@ -23,11 +25,20 @@ def layer_norm(m, x):
     return m.LayerNormalization(x, m.normal(HEAD), m.normal(HEAD))
 
 
-def attend(m, norm, tokens=TOKENS, keys=TOKENS, added=None):
+def halves(m, x):
+    return m.Concat(m.Neg(m.Slice(x, [HEAD // 2], [HEAD], [3])), m.Slice(x, [0], [HEAD // 2], [3]), axis=3)
+
+
+def neighbours(m, x):
+    pairs = m.Reshape(x, [0, 0, 0, HEAD // 2, 2])
+    turned = m.Concat(m.Neg(m.Slice(pairs, [1], [2], [4])), m.Slice(pairs, [0], [1], [4]), axis=4)
+    return m.Reshape(turned, [0, 0, 0, HEAD])
+
+
+def attend(m, norm, tokens=TOKENS, keys=TOKENS, added=None, turn=halves):
     x = m.Transpose(norm(m, m.input(2, tokens, HEADS, HEAD)), perm=[0, 2, 1, 3])
-    turned = m.Concat(m.Neg(m.Slice(x, [HEAD // 2], [HEAD], [3])), m.Slice(x, [0], [HEAD // 2], [3]), axis=3)
     angles = m.normal(tokens, HEAD, scale=3)
-    q = m.Add(m.Mul(x, np.cos(angles)), m.Mul(turned, np.sin(angles)))
+    q = m.Add(m.Mul(x, np.cos(angles)), m.Mul(turn(m, x), np.sin(angles)))
     k, v = (m.Tanh(m.input(2, HEADS, keys, HEAD)) for _ in "kv")
     scores = m.Mul(m.MatMul(q, m.Transpose(k, perm=[0, 1, 3, 2])), 0.25)
     return m.MatMul(m.Softmax(m.Add(scores, added(m)) if added else scores), v)
@@ -43,6 +54,21 @@ def families(build):
 def test_the_queries_have_no_kernel(norm, target):
     """The other two kernels compute the keys and the values."""
     check(Case(lambda m: attend(m, norm), kernels=3), target, precision="fp16")
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("norm", [lambda m, x: x, rms_norm], ids=["no norm", "RMS norm"])
+def test_neighbours_change_places_in_registers(norm, target):
+    case = Case(lambda m: attend(m, norm, turn=neighbours), kernels=3)
+    check(case, target, precision="fp16")
+    assert "swap_pairs(in" in source_of(passlens.compile(case.prepared[0], "interpreter", "eager", "fp16").profile)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("shape", [(5, 7, 2), (3, 2, 3), (4, 3)])
+def test_any_flipped_pairs_and_their_lookalikes(shape, target):
+    axis = shape.index(2) if 2 in shape else 1
+    check(Case(lambda m: m.Relu(m.Slice(m.input(*shape), [-1], [-9], [axis], [-1]))), target)
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
@@ -83,7 +109,7 @@ def padded_prompt(m):
     return m.Where(m.And(window_mask(400, 400, -400, 0), kept), 0.0, LOWEST)
 
 
-PROMPT = Case(lambda m: attend(m, rms_norm, 400, 400, padded_prompt), kernels=3)
+PROMPT = Case(lambda m: attend(m, rms_norm, 400, 400, padded_prompt, neighbours), kernels=3)
 
 
 def test_a_padded_prompt_builds_with_warp_specialisation():

@@ -11,6 +11,8 @@ from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, Case, check
 from tests.support.passes import after
 
+pytestmark = pytest.mark.usefixtures("small_masks_are_read_ahead")
+
 KEYS, QUERIES = 270, 70
 PLACES = np.arange(KEYS)
 TMA = {"attention": "v1:queries=64,keys=64,warps=4,stages=2,tma=2"}

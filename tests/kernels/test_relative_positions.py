@@ -12,6 +12,8 @@ from tests.support.passes import after
 from tests.support.ranged_graphs import RangedModel, check_sizes
 from tests.support.relative_graphs import BUCKETS, HEAD, HEADS, disentangled, one_table, shifted, swapped
 
+pytestmark = pytest.mark.usefixtures("small_masks_are_read_ahead")
+
 TMA = "v1:queries=64,keys=64,warps=4,stages=2,tma=2"
 SMALL = "v1:queries=32,keys=32,warps=2,stages=1"
 TOKENS = np.arange(260)
@@ -24,7 +26,7 @@ GRAPHS = {
     "briefly padded": (lambda m: disentangled(m, 40, 40, [np.arange(40) < 9, np.zeros(40)]), 2, SMALL),
     "shifted": (shifted, 1, TMA),
     "shifted by a concatenation": (lambda m: shifted(m, 35, by_concat=True), 1, SMALL),
-    "one table": (one_table, 1, "v1:queries=16,keys=16,warps=1,stages=2"),
+    "one table": (one_table, 1, SMALL),
 }
 
 

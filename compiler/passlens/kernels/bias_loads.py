@@ -21,6 +21,13 @@ def gathers(kernel: Kernel, core: Attention, score: int) -> dict[int, Load]:
     }
 
 
+def tile_load_sizes(kernel: Kernel, core: Attention) -> list[int]:
+    """Returns the element size of each load that is addressed by both the query and the key, from the smallest up."""
+    loads = (x for number in values_under(kernel, [core.score]) if isinstance(x := kernel.values[number], Load))
+    tiles = (load for load in loads if {core.query, core.key} <= set(load.index.atoms()))
+    return sorted(kernel.buffers[load.buffer].dtype.size for load in tiles)
+
+
 def transposed_gathers(kernel: Kernel, core: Attention, score: int) -> list[int]:
     """Returns the gathers in which each query has a row of its own, and the key picks an element of it."""
     found = gathers(kernel, core, score)

@@ -19,7 +19,8 @@ from passlens.kernels.binary_masks import with_binary_mask
 from passlens.kernels.dataflow import arguments_of, indices_under, values_under
 from passlens.kernels.description import AnchorResult, Apply, Attention, Kernel, Literal, Load
 
-_LEAST_TILES, _LEAST_KEYS = 3, 256  # a shorter loop does not repay a second copy of its code
+# Reading the mask ahead delays a block by a microsecond. A short loop, or a single wave of blocks, does not repay that.
+_LEAST_TILES, LEAST_KEYS, LEAST_SCORES = 3, 384, 1 << 22
 _MOST_KEYS = 8192  # a block holds the whole mask in its registers
 _LEAST_QUERIES = 32
 
@@ -39,8 +40,10 @@ def with_padding_mask(
     kernel: Kernel, core: Attention, window: WindowMask | None, tile_keys: int
 ) -> tuple[Kernel, PaddingMask | None]:
     """Returns the kernel with the values that describe its padding mask, and that mask if it is worth reading ahead."""
-    is_long = max(_LEAST_KEYS, _LEAST_TILES * tile_keys) <= core.key.extent <= _MOST_KEYS
-    if not is_long or core.query.extent < _LEAST_QUERIES or core.has_further_uses_for_keys or kernel.limits:
+    is_long = max(LEAST_KEYS, _LEAST_TILES * tile_keys) <= core.key.extent <= _MOST_KEYS
+    scores = core.batch.extent * core.query.extent * core.key.extent
+    is_large = core.query.extent >= _LEAST_QUERIES and scores >= LEAST_SCORES
+    if not is_long or not is_large or core.has_further_uses_for_keys or kernel.limits:
         return kernel, None
     score = window.unmasked_score if window else core.score
     # A boolean is surer to be the mask than a float is.

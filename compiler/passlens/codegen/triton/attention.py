@@ -21,7 +21,7 @@ from passlens.codegen.triton.padding import needed_tiles, return_if_unneeded
 from passlens.codegen.triton.relative_terms import give_relative_terms, start_relative_terms
 from passlens.codegen.triton.softmax import LOG2_E, any_masked_row, normalise, scale_row_max, softmax_step
 from passlens.ir.index import ZERO, Index, Var, unflatten
-from passlens.kernels.attention_masks import WindowMask, with_window_mask_for_tiles
+from passlens.kernels.attention_masks import WindowMask, split_off_tests, with_window_mask_for_tiles
 from passlens.kernels.binary_masks import with_binary_mask
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, SoftmaxQdq
@@ -43,6 +43,7 @@ class _Keys(Struct, frozen=True):
     number: Index
     score: int
     by_tma: bool = False
+    is_edge: str = ""  # if set, the score's tests are made only in the tiles for which this holds
 
 
 class _Tiles(Struct, frozen=True):
@@ -212,30 +213,37 @@ def _attend_to_seen(
 ) -> None:
     """Writes the loops of an attention with a window or a padding mask, which skip the fully masked tiles.
 
-    The open tiles come first, in a loop with no mask. `key_tiles` explains the ranges.
+    A mask that only sets scores to -inf is a branch in one loop. Under any other, the open tiles come first, in a loop
+    with no mask. `key_tiles` explains the ranges.
     """
     size = config.keys
     tiles, whole = ceil_div(core.key.extent, size), core.key.extent // size
 
-    def attend(prefix: str, count: int, score: int, span: _Tiles) -> None:
+    def attend(prefix: str, count: int, score: int, span: _Tiles, is_edge: str = "") -> None:
         end = f"{span.end} - ({span.gap[1]} - {span.gap[0]})" if span.gap else span.end
         # After a loop that may take no step, ptxas can lose track of the accumulator, and serialise every wgmma.
         some = out.block([f"if {span.first} < {end}:"]) if padding else contextlib.nullcontext()
         with some, out.block([f"for {'step' if span.gap else 'tile'} in range({span.first}, {end}):"], "tile"):
             if span.gap:
                 out.line(f"tile = tl.where(step < {span.gap[0]}, step, step + {span.gap[1]} - {span.gap[0]})")
-            _attend(out, core, config, _Keys(prefix, size, Index.of(Var("tile", count)), score, bool(config.tma)))
+            keys = _Keys(prefix, size, Index.of(Var("tile", count)), score, bool(config.tma), is_edge)
+            _attend(out, core, config, keys)
 
     ceiling = _masked_ceiling(out, core, config, window.bound).text if window and window.bound else None
     if padding and padding.ceiling:
         ceiling = f"tl.maximum({ceiling}, {padding.ceiling})" if ceiling else str(padding.ceiling)
     from_the_start = write_tile_ranges(out, core, size, window, padding)
-    if core.relative_terms:
-        out.declare("first")
-        start_relative_terms(out, core, Index.of(Var("first", tiles + 1)) * size)
-        attend("", tiles, core.score, _Tiles("first", "end"))
+    mask = padding or window
+    assert mask
+    if core.relative_terms or (ceiling is None and _only_selects(out, core, config, mask.unmasked_score)):
+        if core.relative_terms:
+            out.declare("first")
+            start_relative_terms(out, core, Index.of(Var("first", tiles + 1)) * size)
+        is_edge = "tile >= open_end" if from_the_start else "(tile < open_first) | (tile >= open_end)"
+        is_edge = is_edge if _only_selects(out, core, config, mask.unmasked_score) else ""
+        attend("", tiles, core.score, _Tiles("0" if from_the_start else "first", "end"), is_edge)
         return
-    if whole and (mask := padding or window):
+    if whole:
         attend("", whole, mask.unmasked_score, _Tiles("0" if from_the_start else "open_first", "open_end"))
         scale_row_max(out, core, mask.unmasked_score, core.score)
     if ceiling is None:
@@ -244,6 +252,11 @@ def _attend_to_seen(
         return
     with _edges_and_then_skipped(out, tiles, ceiling, from_the_start) as span:
         attend("edge_", tiles, core.score, span)
+
+
+def _only_selects(out: TritonEmitter, core: Attention, config: AttentionConfig, unmasked_score: int) -> bool:
+    """Returns whether the masks only choose between this score and -inf, and the schedule can branch on that."""
+    return out.arch.is_nvidia and not config.head and split_off_tests(out.kernel, core.score)[1] == unmasked_score
 
 
 @contextlib.contextmanager
@@ -335,7 +348,8 @@ def _attend_with_whole_heads(out: TritonEmitter, core: Attention, keys: _Keys) -
         out.store_all([store])
     out.resume(core.key, along_columns)
     logits = out.fresh("logits")
-    load_biases(out, core, keys.score, along_rows, keys.by_tma)
+    always_needed = split_off_tests(out.kernel, keys.score)[1] if keys.is_edge else keys.score
+    load_biases(out, core, always_needed, along_rows, keys.by_tma)
     if core.relative_terms:
         give_relative_terms(out, core, keys.by_tma)
     if cuts:
@@ -345,7 +359,7 @@ def _attend_with_whole_heads(out: TritonEmitter, core: Attention, keys: _Keys) -
         out.line(f"{logits} = tl.dot(q, {k}{precision})")
     out.give(core.logit, logits, "query", name)
     add_bias_after_dot(out, core, keys.score)
-    rounded_weights = softmax_step(out, core, keys.score, logits, name, keys.prefix)
+    rounded_weights = softmax_step(out, core, keys.score, logits, name, keys.prefix, keys.is_edge)
     if cuts:
         for operand in (weights := f"{keys.prefix}weights"), v:
             float32_parts.cut(out, operand, cuts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from passlens.codegen.artifacts import Source
-from passlens.codegen.emitter import INDENT
+from passlens.codegen.emitter import INDENT, Code
 from passlens.codegen.triton.language import TritonEmitter, helper_functions
 from passlens.kernels.description import Kernel
 from passlens.runtime.binary import TensorMap
@@ -24,6 +24,10 @@ _PRODUCER_REGISTERS = 24
 
 class GluonEmitter(TritonEmitter):
     tensors = "gl"  # Gluon then infers their layouts from the accumulator's
+
+    def swap_pairs(self, tile: Code) -> str:
+        swapped = self.define("joined", None, Code(super().swap_pairs(tile), tile.variables))
+        return f"gl.convert_layout({swapped}, {tile}.type.layout)"
 
 
 def slots(name: str, tensor_map: TensorMap, count: int) -> str:

@@ -18,8 +18,7 @@ def load_padding_mask(out: TritonEmitter, core: Attention, padding: PaddingMask)
     """Loads the mask of all keys as one vector, and writes `is_open` and `is_seen` for each."""
     out.tile(core.key, power_of_two(core.key.extent), None, ZERO, "any_key")
     exists = f"(any_key < {core.key.extent})"
-    if not core.relative_terms:  # their kernel has one loop for all tiles
-        out.line(f"is_open = {exists} & ({out.value(padding.mask)} == {out.value(padding.neutral)})")
+    out.line(f"is_open = {exists} & ({out.value(padding.mask)} == {out.value(padding.neutral)})")
     out.line(f"is_seen = {exists}" + ("" if padding.is_hidden is None else f" & ~{out.value(padding.is_hidden)}"))
 
 
@@ -74,9 +73,8 @@ def _within_padding(out: TritonEmitter, core: Attention, size: int, padding: Pad
         seen = " & ".join(test.text for test in (out.value(core.is_query_seen), out.limit("query")) if test)
         out.line(f"end = tl.where(tl.max(({seen}).to(tl.int32)) > 0, end, 0)")
     out.line(f"first = tl.minimum(tl.maximum(first, first_seen // {size}), end)")
-    if not core.relative_terms:
-        out.line(
-            f"run_end = tl.min(tl.where(is_open | (any_key < first_seen), {keys}, any_key))",
-            f"open_first = tl.minimum(tl.maximum(open_first, (first_seen + {size - 1}) // {size}), end)",
-            f"open_end = tl.maximum(tl.minimum(tl.minimum(open_end, run_end // {size}), end), open_first)",
-        )
+    out.line(
+        f"run_end = tl.min(tl.where(is_open | (any_key < first_seen), {keys}, any_key))",
+        f"open_first = tl.minimum(tl.maximum(open_first, (first_seen + {size - 1}) // {size}), end)",
+        f"open_end = tl.maximum(tl.minimum(tl.minimum(open_end, run_end // {size}), end), open_first)",
+    )

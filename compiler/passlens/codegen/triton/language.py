@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 
 from passlens.architecture import Architecture
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
+from passlens.codegen.triton.swapped_pairs import SWAP_PAIRS, unswapped
 from passlens.ir import codes
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
 from passlens.ir.ops import Fn, Operands
@@ -80,6 +81,7 @@ _HELPERS = {
     is_odd = is_whole & (tl.floor(y * 0.5) * 2.0 != y)
     signed = tl.where(is_odd & ((x < 0.0) | (1.0 / x < 0.0)), -magnitude, magnitude)
     return tl.where((x < 0.0) & (x > float("-inf")), tl.where(is_whole, signed, float("nan")), signed)""",
+    "swap_pairs": SWAP_PAIRS,
     "multiply": """(a, b):
     return a * b""",
 }
@@ -128,6 +130,7 @@ class TritonEmitter(Emitter):
         extents = [part.extent for part in astuple(kernel.core) if isinstance(part, Var)]
         self.int64_indices = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
         self._axes: dict[str, int] = {}  # the tile axis along which each loop variable runs
+        self._in_pairs: set[str] = set()  # the loop variables that run along a tile's last axis in whole pairs
         self._limits: dict[str, Bound] = {}  # the bound that keeps each loop variable within the problem
         self.tile_ranges: dict[Var, TileRange] = {}  # the latest range of each of the description's variables
         self.maps: dict[str, TensorMap] = {}  # by argument name
@@ -171,6 +174,9 @@ class TritonEmitter(Emitter):
         """Runs `variable` along one axis of a tile, like `tile`, but over a range with any start."""
         start = f"{self.index(tile_range.start)} + " if tile_range.start != ZERO else ""
         self.lanes(tile_range.name, tile_range.size, axis, start, numbers)
+        self._in_pairs.discard(tile_range.name)
+        if axis != 0 and tile_range.size % 2 == 0 and tile_range.start % 2 == ZERO:
+            self._in_pairs.add(tile_range.name)
         self._limits[tile_range.name] = Bound(
             Index.of(Var(tile_range.name, tile_range.start.high + tile_range.size)), variable.extent
         )
@@ -290,6 +296,18 @@ class TritonEmitter(Emitter):
             return converted(f"{sign_bit}.to(tl.float32, bitcast=True)", DType.F32, dtype)
         plain = dtype is DType.F32 and (_SMALLEST_NORMAL <= abs(value) <= _LARGEST or repr(float(value)) == "0.0")
         return repr(float(value)) if plain else f"{self.tensors}.full((), {number(value)}, {type_name(dtype)})"
+
+    def _render(self, number: int) -> Code:
+        if isinstance(load := self.kernel.values[number], Load) and load.dtype.is_float:
+            guard = self.bound_guard(load.guard)
+            if index := unswapped(self.bound(load.index), guard, self._in_pairs):
+                name = self.kernel.buffers[load.buffer].name
+                in_order = self.define(name, load.dtype, self.load(load, self.index(index), guard))
+                return self.define("swapped", load.dtype, joined(self.swap_pairs(in_order), [in_order]))
+        return super()._render(number)
+
+    def swap_pairs(self, tile: Code) -> str:
+        return f"swap_pairs({tile})"
 
     def load(self, load: Load, index: Code, guard: Guard) -> Code:
         code = self._raw_load(load, index, guard)

@@ -31,6 +31,7 @@ from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Scan
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
+from passlens.kernels.spaces.gpu.attention_registers import register_limit
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release
 from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig
 from passlens.kernels.transposes import transposed_sides
@@ -79,7 +80,10 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     if not isinstance(config, MatrixConfig):
         return _source(out, grid, warps)
     group_blocks_by_die(out, grid, config.dies)
-    return replace(_source(out, grid, warps, stages, cluster), options=config.triton_options)
+    options = config.triton_options
+    if isinstance(config, AttentionConfig) and (limit := register_limit(kernel, config, arch)):
+        options["maxnreg"] = limit
+    return replace(_source(out, grid, warps, stages, cluster), options=options)
 
 
 def _source(out: TritonEmitter, grid: int, warps: int, stages: int = 1, cluster: int = 1) -> Source:

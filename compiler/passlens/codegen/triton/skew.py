@@ -62,35 +62,39 @@ def _by_gather(side: int, of_keys: bool) -> list[str]:
 
 
 def _through_shared_memory(side: int, shift: _Shift) -> list[str]:
-    """Returns the function's body. Its PTX holds barriers, so the block must have one thread for each `thread`."""
+    """Returns the function's body. The loads take their address from the stores, which keeps them in that order."""
     # The row and the column of each element of a thread, from its first one.
     places = [(row, start + each) for row, start, each in itertools.product((0, 8), range(0, side, 8), (0, 1))]
     count, width = len(places), scratch_row(side)
-    to, back, edge = (f"${3 * count + number}" for number in range(3))
-    stores, loads = [], []
+    stores, loads = ["{ .reg .pred p; bar.sync 0;"], ["bar.sync 0;"]
     for number, (row, column) in enumerate(places):
         ahead = _FLOAT_BYTES * (row * shift.row + column * shift.column)
         stores.append(
-            f"setp.lt.s32 p, {edge}, {shift.limit - row - shift.sign * column}; "
-            f"@p st.shared.f32 [{to}+{ahead}], ${count + number}; "
-            f"@!p st.shared.f32 [{to}+{ahead + _FLOAT_BYTES * shift.behind}], ${2 * count + number};"
+            f"setp.lt.s32 p, $3, {shift.limit - row - shift.sign * column}; "
+            f"@p st.shared.f32 [$1+{ahead}], ${4 + number}; "
+            f"@!p st.shared.f32 [$1+{ahead + _FLOAT_BYTES * shift.behind}], ${4 + count + number};"
         )
         if number % 2 == 0:
             pair = f"{{${number}, ${number + 1}}}"
-            loads.append(f"ld.shared.v2.f32 {pair}, [{back}+{_FLOAT_BYTES * (row * width + column)}];")
-    ptx = ["{ .reg .pred p; bar.sync 0;", *stores, "bar.sync 0;", *loads, "}"]
+            loads.append(f"ld.shared.v2.f32 {pair}, [${count}+{_FLOAT_BYTES * (row * width + column)}];")
+    stored = f"(to, back, row + column * {shift.sign}) + thread_parts(ahead) + thread_parts(behind)"
     return [
         f"thread = tl.arange(0, {side * side // count})",
         f"row, column = thread // 32 * {ROWS_OF_A_WARP} + thread % 32 // 4, thread % 4 * 2",
         f"to = scratch + {_FLOAT_BYTES} * (row * {shift.row} + column * {shift.column})",
         f"back = scratch + {_FLOAT_BYTES} * (row * {width} + column)",
-        "parts = tl.inline_asm_elementwise(",
-        *(f'{INDENT}"{line} "' for line in ptx),
-        f'{INDENT}, "{",".join(["=&r"] * count + ["r"] * (2 * count + 3))}",',
-        f"{INDENT}thread_parts(ahead) + thread_parts(behind) + (to, back, row + column * {shift.sign}),",
-        f"{INDENT}(tl.float32,) * {count}, False, 1,",
-        ")",
+        *_inline_ptx("back", [*stores, "mov.u32 $0, $2; }"], ["=r", *["r"] * (2 * count + 3)], stored, "tl.int32"),
+        *_inline_ptx("parts", loads, [*["=&r"] * count, "r"], "[back]", f"(tl.float32,) * {count}"),
         "return whole_tile(parts)",
+    ]
+
+
+def _inline_ptx(name: str, ptx: list[str], constraints: list[str], arguments: str, dtype: str) -> list[str]:
+    return [
+        f"{name} = tl.inline_asm_elementwise(",
+        *(f'{INDENT}"{line} "' for line in ptx),
+        f'{INDENT}, "{",".join(constraints)}", {arguments}, {dtype}, False, 1,',
+        ")",
     ]
 
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import Index
 from passlens.kernels.attention_masks import adds_only_float16, logit_scale, split_off_tests, window_of
@@ -37,12 +39,25 @@ def scale_row_max(out: TritonEmitter, core: Attention, score: int, next_score: i
         out.line(f"top = top * {scale / next_scale}")
 
 
-def softmax_step(out: TritonEmitter, core: Attention, score: int, logits: str, name: str, prefix: str) -> str:
-    """Writes `new_top`, `rescale` and the new `total` for the tile of keys `name`. Returns its rounded weights."""
+def softmax_step(
+    out: TritonEmitter, core: Attention, score: int, logits: str, name: str, prefix: str, is_edge: str = ""
+) -> str:
+    """Writes `new_top`, `rescale` and the new `total` for the tile of keys `name`. Returns its rounded weights.
+
+    With the test `is_edge`, only the tiles for which it holds have scores that are set to -inf.
+    """
     weights, masked, scale = f"{prefix}weights", f"{prefix}scores", _exponent_scale(out, core, score)
     tests, unmasked = split_off_tests(out.kernel, score)
     scores = logits if scale else out.value(unmasked).text
-    if seen := all_hold(out, core, tests, name):
+    if is_edge:
+        keys = out.tile_ranges[core.key]
+        out.line(f"{masked} = {scores}")
+        with out.block([f"if {is_edge}:"], "edge_key"):
+            out.enter_range(core.key, replace(keys, name="edge_key"), 1)
+            out.line(f'{masked} = tl.where({_all_hold(out, core, tests, "edge_key")}, {masked}, float("-inf"))')
+        out.resume(core.key, keys)
+        scores = masked
+    elif seen := _all_hold(out, core, tests, name):
         out.line(f'{masked} = tl.where({seen}, {scores}, float("-inf"))')
         scores = masked
     if not scale and core.operands.dtype.is_half and adds_only_float16(out.kernel, unmasked):
@@ -76,7 +91,7 @@ def softmax_step(out: TritonEmitter, core: Attention, score: int, logits: str, n
     return rounded_weights
 
 
-def all_hold(out: TritonEmitter, core: Attention, tests: Sequence[int], name: str) -> str:
+def _all_hold(out: TritonEmitter, core: Attention, tests: Sequence[int], name: str) -> str:
     """Returns the test that a key of the tile `name` exists and passes these tests. It is empty if every key does.
 
     Beside a window, a key that fails a test moves beyond every window. An NVIDIA GPU has too few predicate registers

@@ -17,7 +17,7 @@ from passlens.codegen.artifacts import Source
 from passlens.codegen.triton import gluon, tma
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.gluon import GluonEmitter
-from passlens.codegen.triton.language import TileRange, converted
+from passlens.codegen.triton.language import TileRange, converted, type_name
 from passlens.codegen.triton.operands import write_queries
 from passlens.codegen.triton.softmax import any_masked_row, normalise, scale_row_max, softmax_step
 from passlens.ir.index import ZERO, Index, Var, unflatten
@@ -31,7 +31,9 @@ from passlens.runtime.binary import TensorMap
 
 _CONSUMER_REGISTERS = 240
 _VECTOR, _SUMMED_ELEMENTS = 8, 64 * 128  # of the values: what a thread loads at once, and what a consumer does
+_MOST_KEYS_AND_DEPTH = 256
 _OF_QUERIES = "gl.DotOperandLayout(0, of_scores, 2)"
+_HALF_BYTES = 2
 
 
 class _SpecialisedAttention:
@@ -49,6 +51,12 @@ class _SpecialisedAttention:
         self.biases = {f"bias{number}": number for number in found.biases}
         self.rings = ({"q": 1} if found.q else {}) | {"k": config.stages, "v": config.stages}
         self.slots = self.rings | ({"q": config.teams} if found.q else {})
+        # In registers, the queries save a third of the first matmul's reads of shared memory.
+        depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
+        has_registers = config.keys + max(depth, width) <= _MOST_KEYS_AND_DEPTH and not found.biases
+        self.holds_queries = not found.q or has_registers
+        used = found.shared_bytes(config.queries, config.keys, config.stages, depth, width)
+        self.has_room_for_results = used + config.queries * width * _HALF_BYTES <= arch.shared_bytes
         self.slots |= dict.fromkeys(self.biases, config.stages * config.teams)
 
     def _start(self) -> GluonEmitter:
@@ -146,15 +154,14 @@ class _SpecialisedAttention:
                 f"result = gl.zeros(({TEAM_QUERIES}, {width}), gl.float32, of_result)",
             )
             if self.found.q:
-                out.line("mbarrier.wait(q_filled.index(0), round % 2)")
-                out.line(f"q = {self._matrix('q', 'team', self.found.q, core.depth)}")
+                self._await_queries(out, self.found.q)
             last = Index.of(Var("last", self.key_tiles)) if causal else Index.of(self.key_tiles - 1)
             self._step(out, last, core.score, is_first=True)
             scale_row_max(out, core, core.score, inner_score)
             with out.block(["for step in range(last):"], "step", "number"):
                 out.line("number = last - 1 - step")
                 self._step(out, Index.of(Var("number", max(self.key_tiles - 1, 1))), inner_score, is_first=False)
-            if self.found.q:
+            if not self.holds_queries:
                 out.line("mbarrier.arrive(q_emptied.index(0))")
             self._issue_values(out)
             self._await_values(out)
@@ -162,11 +169,28 @@ class _SpecialisedAttention:
                 self._average_masked_rows(out)
             out.line("total = gl.convert_layout(total, of_result)")
             normalise(out, core)
-            _enter(out, core.query, "row", queries, TEAM_QUERIES, 0, "of_result")
-            _enter(out, core.width, "width", ZERO, width, 1, "of_result")
-            out.give(core.result, "result", "row", "width")
-            out.store_all(out.kernel.stores)
+            self._store(out, queries)
         return out.body()
+
+    def _store(self, out: GluonEmitter, number: Index) -> None:
+        """Writes the epilogue. A plain half-precision result passes through shared memory, to be stored as vectors."""
+        core, (store, *others) = self.core, out.kernel.stores
+        layout, result, dtype = "of_result", "result", out.kernel.buffers[store.buffer].dtype
+        if self.has_room_for_results and not others and store.value == core.result and dtype.is_half:
+            layout, result = "of_values", "rounded"
+            out.line(f"rounded = gl.convert_layout(result.to({type_name(dtype)}), of_values)")
+        _enter(out, core.query, "row", number, TEAM_QUERIES, 0, layout)
+        _enter(out, core.width, "width", ZERO, head_tile(core.width.extent), 1, layout)
+        out.give(core.result, result, "row", "width")
+        out.store_all(out.kernel.stores)
+
+    def _await_queries(self, out: GluonEmitter, view: StridedArray) -> None:
+        matrix = self._matrix("q", "team", view, self.core.depth)
+        out.line("mbarrier.wait(q_filled.index(0), round % 2)")
+        if self.holds_queries:
+            out.line(f"q = {matrix}.load({_OF_QUERIES})", "gl.thread_barrier()", "mbarrier.arrive(q_emptied.index(0))")
+        else:
+            out.line(f"q = {matrix}")
 
     def _compute_queries(self, out: GluonEmitter, number: Index) -> None:
         """Computes the consumer's queries from its own loads, as for a norm or a rotary embedding."""

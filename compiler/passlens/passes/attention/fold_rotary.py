@@ -5,6 +5,8 @@
 The embedding pairs each element with another of the same head, which a kernel cannot take from its own results. So the
 swap moves up to the norm's input, which the kernel can load twice. A row's statistics are the same on both sides of
 it, and no result changes by a bit.
+
+An embedding that pairs neighbours is rewritten like that with no norm too, since kernels load that swap as vectors.
 """
 
 from __future__ import annotations
@@ -65,7 +67,7 @@ def _rotated_norm(node: Node) -> tuple[Node, int, Node] | None:
         if whole is not second.inputs[0] or whole.shape != joined.shape:
             continue
         normed = whole if whole.shape == node.shape else _under_reshapes(whole)
-        if normed.shape == node.shape and node.shape[-1] % (2 * run) == 0 and _is_normed(normed):
+        if normed.shape == node.shape and node.shape[-1] % (2 * run) == 0 and (run == 1 or _is_normed(normed)):
             return normed, run, sines
     return None
 

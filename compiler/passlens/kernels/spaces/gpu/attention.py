@@ -11,12 +11,11 @@ from msgspec.structs import replace
 
 from passlens.descriptions.configs import GPU_ATTENTION
 from passlens.ir.ops import Operands
-from passlens.kernels.attention_masks import with_window_mask_for_tiles
-from passlens.kernels.bias_loads import bias_views
+from passlens.kernels.attention_masks import logit_scale, with_window_mask_for_tiles
+from passlens.kernels.bias_loads import bias_views, tile_load_sizes
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
-from passlens.kernels.dataflow import values_under
-from passlens.kernels.description import Attention, Kernel, Load
+from passlens.kernels.description import Attention, Kernel
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
@@ -138,16 +137,23 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return 3 if self._has_few_blocks else 0
 
     def other_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
-        """Adds warp specialisation where it repays its slow build: for wide heads, or few blocks with many keys.
+        """Adds warp specialisation where it repays its slow build: where a block has many steps, or wide heads.
 
-        Otherwise several blocks on a multiprocessor already hide each other's waits.
+        Each tile of queries starts and ends with idle tensor cores, which several smaller blocks would hide.
         """
         core = self.core
         blocks = core.batch.extent * ceil_div(core.query.extent, 2 * TEAM_QUERIES)
-        is_wide = core.depth.extent > 64 and core.key.extent >= 512 and blocks >= self.arch.units // 2
-        is_alone = self.arch.units // 2 <= blocks <= self.arch.units and core.key.extent >= 1024
-        usable = (config for config in ranked if config.teams and not self.skip_reason(config))
-        return list(itertools.islice(usable, is_wide or is_alone))
+        config = next((config for config in ranked if config.teams and not self.skip_reason(config)), None)
+        if config is None or blocks < self.arch.units // 2 or not (found := self._for_teams(config)):
+            return []
+        if found.padding:  # the other schedule skips the padding
+            pays = core.depth.extent > 64 and core.key.extent >= _MANY_KEYS
+        elif core.depth.extent > 64:
+            pays = core.key.extent >= 512
+        else:
+            is_plain = logit_scale(self.kernel, core, core.score) is not None
+            pays = core.key.extent >= 1024 and (is_plain or blocks <= self.arch.units)
+        return [config] if pays else []
 
     def _for_teams(self, config: AttentionConfig) -> SpecialisedAttention | None:
         if not self.arch.has_warp_specialisation:
@@ -260,8 +266,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         core, (k, v) = self.core, self._operand_loads
         depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
         if config.teams and (found := self._for_teams(config)):
-            exact = found.shared_bytes(config.queries, config.keys, config.stages, depth, width)
-            return SharedBytes(exact, exact)
+            needed = found.shared_bytes(config.queries, config.keys, config.stages, depth, width)
+            return SharedBytes(needed, needed)  # results pass through more of it only where that is free
         keys = min(config.keys, head_tile(core.key.extent))
         stages = config.stages if core.key.extent // keys // self.kv_splits(config) > 1 else 1
         asynchronous = shared_memory.is_asynchronous(self.arch, config.queries, config.warps)
@@ -282,10 +288,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     @functools.cached_property
     def _bias_sizes(self) -> list[int]:
         """The element size of each bias or mask that varies with both the query and the key, the widest last."""
-        kernel, core = self.kernel, self.core
-        loads = (x for number in values_under(kernel, [core.score]) if isinstance(x := kernel.values[number], Load))
-        tiles = (load for load in loads if {core.query, core.key} <= set(load.index.atoms()))
-        return sorted(kernel.buffers[load.buffer].dtype.size for load in tiles)
+        return tile_load_sizes(self.kernel, self.core)
 
     @functools.cached_property
     def _operand_loads(self) -> list[OperandLoad]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from passlens.kernels.config import ceil_div
@@ -12,8 +13,10 @@ from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
 from passlens.kernels.spaces.gpu.tiles import Tma
 from passlens.profile.outcomes import SkipKind, SkipReason
 
-_SIDES = 64, 32, 16  # a larger tile would need more static shared memory than a block may have
-_POINTER_PENALTY, _ONE_STAGE_PENALTY = 1.2, 1.3
+# A larger tile would need more static shared memory than a block may have. With 16 keys and a boolean mask, Triton 3.6
+# gives the second matmul a layout that needs 32, and its result is wrong.
+_SIDES = 64, 32
+_POINTER_PENALTY, _ONE_STAGE_PENALTY, _ALONE_PENALTY, _SMALL_TILE_PENALTY = 1.02, 1.18, 1.35, 2.7
 
 
 class RelativeAttentionSpace(AttentionSpace):
@@ -21,11 +24,11 @@ class RelativeAttentionSpace(AttentionSpace):
         for side, stages in itertools.product(_SIDES, (2, 1)):
             yield AttentionConfig(side, side, side // ROWS_OF_A_WARP, stages)
         if self._keys_are_a_view:
-            yield from (AttentionConfig(64, 64, 4, stages, Tma.ALL) for stages in (2, 3))
+            yield AttentionConfig(64, 64, 4, 2, Tma.ALL)
 
     @property
     def runners_up(self) -> int:
-        return 2
+        return 1
 
     def other_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
         return []
@@ -33,18 +36,22 @@ class RelativeAttentionSpace(AttentionSpace):
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
         is_square = config.queries == config.keys == config.warps * ROWS_OF_A_WARP and config.keys in _SIDES
         if not is_square or config.split > 1:
-            reason = "relative position terms need as many keys as queries, at most 64, a warp for every 16, and no "
+            reason = "relative position terms need as many keys as queries, 32 or 64, a warp for every 16, and no "
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason + "split-KV")
         return super().why_invalid(config)
 
     def estimate(self, config: AttentionConfig) -> float:
-        """Counts the steps of the busiest multiprocessor. Shared memory's bandwidth bounds each of them."""
-        core, costs, side = self.core, self.costs.attention, config.keys
-        per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, side), self.arch.units)
-        each_score = costs.tall_score if side >= costs.tall_tile else costs.short_score
-        step = side * side * each_score * (1 if config.tma else _POINTER_PENALTY)
-        step *= _ONE_STAGE_PENALTY if config.stages == 1 else 1
-        return per_unit * (ceil_div(core.key.extent, side) * step + costs.block_start) + config.stages
+        """Returns the time in relation to the best tile's, as measured on an H100."""
+        core = self.core
+        blocks = core.batch.extent * ceil_div(core.query.extent, config.queries)
+        is_alone = blocks > self.arch.units and 2 * self.shared_bytes(config).likely > self.arch.shared_bytes
+        penalties = {
+            _POINTER_PENALTY: not config.tma,
+            _ONE_STAGE_PENALTY: config.stages == 1,
+            _ALONE_PENALTY: is_alone,
+            _SMALL_TILE_PENALTY: config.keys < max(_SIDES),
+        }
+        return math.prod(penalty for penalty, applies in penalties.items() if applies)
 
     def effect(self, config: AttentionConfig) -> object:
         return config if self.core.key.extent > config.keys else super().effect(config)
