@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 
 from passlens.architecture import Architecture
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
-from passlens.codegen.triton.swapped_pairs import SWAP_PAIRS, unswapped
+from passlens.codegen.triton.swapped_pairs import LEAST_LANES, SWAP_PAIRS, unswapped
 from passlens.ir import codes
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
 from passlens.ir.ops import Fn, Operands
@@ -175,7 +175,7 @@ class TritonEmitter(Emitter):
         start = f"{self.index(tile_range.start)} + " if tile_range.start != ZERO else ""
         self.lanes(tile_range.name, tile_range.size, axis, start, numbers)
         self._in_pairs.discard(tile_range.name)
-        if axis != 0 and tile_range.size % 2 == 0 and tile_range.start % 2 == ZERO:
+        if axis != 0 and tile_range.size >= LEAST_LANES and tile_range.start % 2 == ZERO:
             self._in_pairs.add(tile_range.name)
         self._limits[tile_range.name] = Bound(
             Index.of(Var(tile_range.name, tile_range.start.high + tile_range.size)), variable.extent

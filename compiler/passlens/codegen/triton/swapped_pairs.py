@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from passlens.ir.index import Guard, Index, Var
 
+# After a join, Triton 3.6 may give a matmul's operand a layout that needs 32 terms, and then multiplies 16 wrongly.
+LEAST_LANES = 32
 SWAP_PAIRS = """(x):
     even, odd = x.reshape(x.numel // 2, 2).split()
     return tl.join(odd, even).reshape(x.shape)"""
