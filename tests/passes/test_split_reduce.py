@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.harness import TARGETS, Case, check
+from passlens.passes.fusion import split_reduce
+from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
+from tests.support.image_graphs import image
 
 
 def pooled_between_group_norms(m, groups):
@@ -23,3 +25,22 @@ def test_a_sum_that_no_epilogue_can_take_gets_blocks_of_its_own(groups, target):
     names = [problem.name for problem in run.problems]
     assert f"reduce sum {groups}x{8 // groups}x2048" in names
     assert not [name for name in names if name.startswith("cast 1x")], "float64 terms are never stored"
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_an_instance_norm_of_many_channels_is_split(target, monkeypatch):
+    """Its 256 results would fill a GPU if each had a block, but a block takes the channels of a whole sector."""
+    monkeypatch.setattr(split_reduce, "MIN_TERMS_OF_IMAGE", 64)
+    run = check(Case(lambda m: m.InstanceNormalization(image(m, 4, 64, 9, 11), m.normal(64), m.normal(64))), target)
+    assert any("conv" in launch.name and "split_sum" in launch.name for launch in run.launches)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_global_maximum_is_taken_in_blocks(target):
+    """The values are negative, so the padding of the last block must not count."""
+
+    def peaks(m):
+        x = m.Sub(image(m, 1, 3, 91, 93), 20.0)
+        return m.GlobalMaxPool(x), m.ArgMax(m.Reshape(x, [1, 3, -1]), axis=2)
+
+    assert "reduce max 3x5x2048" in [problem.name for problem in check(Case(peaks), target).problems]

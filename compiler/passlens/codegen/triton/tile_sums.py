@@ -14,7 +14,7 @@ from passlens.codegen.triton.language import TileRange, TritonEmitter
 from passlens.ir.index import ZERO, Bound, Index, Var
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
-from passlens.kernels.config import ceil_div
+from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Convert, Matmul, Store
 
 _BRANCH = "run"  # a loop variable in name only, which keeps a run's sums inside the branch for that run
@@ -88,11 +88,17 @@ def _add_vector(side: _Side, store: Store, sums: str, index: Index) -> None:
             out.masked_store(store, out.index(side.at(index, each.first)), total, out.condition(each.exists))
         return
     chunk = math.gcd(side.run, lanes.size, lanes.start.constant, *(scale for _, scale in lanes.start.terms))
-    if chunk > 1:
-        chunks = Var(out.fresh("chunk"), side.variable.extent // chunk)
-        lanes = TileRange(chunks.name, lanes.start // chunk, lanes.size // chunk)
-        out.enter_range(chunks, lanes, None)
-        sums, index = f"tl.sum(({sums}).reshape({lanes.size}, {chunk}), 1)", side.at(index, Index.of(chunks) * chunk)
+    chunks, runs = lanes.size // chunk, Var(out.fresh("run"), side.variable.extent // side.run)
+    if side.run > 1:
+        sums = f"tl.sum(({sums}).reshape({chunks}, {chunk}), 1)"
+        lanes = TileRange(
+            runs.name, lanes.start // side.run, chunks if chunk == side.run else power_of_two(side.run_count)
+        )
+        out.enter_range(runs, lanes, None)
+        index = side.at(index, Index.of(runs) * side.run)
+    if side.run > chunk:  # each run is several chunks, and adds those of them that are in this tile
+        owner = f"({out.index(side.range.start // chunk)} + tl.arange(0, {chunks})) // {side.run // chunk}"
+        sums = f"tl.sum(tl.where(({owner})[None, :] == {runs.name}[:, None], {sums}[None, :], 0.0), 1)"
     out.masked_store(store, out.index(index), Code(sums, frozenset([lanes.name])), out.limit(lanes.name))
 
 

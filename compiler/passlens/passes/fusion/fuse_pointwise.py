@@ -140,11 +140,18 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
         return False
     if dequantises_bytes(node) and groups[reader.group].anchor is Anchor.ATTENTION:
         return True
-    costly = isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
+    costly = _is_costly(node)
     if reader.by_scores:
         # A gather that several heads or sequences share is done once, and the loop then loads whole tiles of it.
         return not costly and not (reader.repeated and isinstance(node.op, views.Take))
     return not (reader.by_tensor_cores or (reader.repeated and costly))
+
+
+def _is_costly(node: Node) -> bool:
+    """Returns whether the node is too slow to repeat. A norm's 1 / sqrt counts whole, so that its result is stored."""
+    if ops.is_fn(node, Fn.DIV) and build.uniform_value(node.inputs[0]) is not None:
+        node = node.inputs[1]
+    return isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
 
 
 def _widens_an_input(node: Node) -> bool:

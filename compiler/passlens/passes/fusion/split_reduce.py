@@ -1,6 +1,7 @@
 """Splits long sums with few results over many blocks, which add their partial sums atomically.
 
-Where a matmul or convolution feeds the sum, its epilogue does the adding.
+Where a matmul or convolution feeds the sum, its epilogue does the adding. A maximum over an image, as in a global max
+pool, takes two launches instead.
 
 A variance needs its mean first, and blocks that run at the same time cannot wait for that. So it becomes a sum and a
 sum of squares. Both are float64: in float32, their difference has no correct digits once the mean is a thousand times
@@ -18,12 +19,15 @@ from passlens.ir.graph import Graph, Node, joined_origin
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.split_sum import split_sum
 from passlens.ir.types import DType
-from passlens.passes.base import Context
+from passlens.passes.base import Context, Traits
 from passlens.passes.rebuild import Rebuilder
+from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 # Splitting adds launches, so a sum must be this long. A sum over a channels-last image is strided, and gains sooner.
 MIN_TERMS, MIN_TERMS_OF_IMAGE = 8192, 4096
 _MAX_ROWS = 256  # with more results, splitting pays on no platform
+# A GPU's block reads whole sectors of a channels-last image, so it takes at least this many channels' results.
+_CHANNELS_IN_A_BLOCK = 8
 _TERMS_PER_BLOCK = 2048
 _MAX_EPILOGUE_DEPTH = 8
 
@@ -38,12 +42,13 @@ class _Sums(Struct, frozen=True):
 
 
 def split_reduce(graph: Graph, context: Context) -> Graph:
+    graph = rewrite(graph, context, extreme_of_blocks)
     if context.options.deterministic:
         return graph
     found: dict[Node, list[_Sums]] = {}
     claimed: set[Node | None] = set()
     for node in graph.nodes:
-        if node not in claimed and (sums := _long_sums(graph, node, context.traits.enough_rows)):
+        if node not in claimed and (sums := _long_sums(graph, node, context.traits)):
             found.setdefault(_chain(node)[-1], []).append(sums)
             claimed.add(sums.squares)
     if not found:
@@ -70,22 +75,48 @@ def _chain(total: Node) -> list[Node]:
     return chain
 
 
-def _long_sums(graph: Graph, node: Node, enough_rows: int) -> _Sums | None:
+def _long_sums(graph: Graph, node: Node, traits: Traits) -> _Sums | None:
     """Returns the sums to split, if the node is a float32 sum that is worth splitting."""
     if type(node.op) is not ops.Reduce or node.op.reduce_op is not ReduceOp.SUM or node.dtype is not DType.F32:
         return None
     rows, terms = node.type.size, node.inputs[0].type.size // node.type.size
-    if terms < MIN_TERMS_OF_IMAGE or rows >= _MAX_ROWS or _follows_a_reduction(node):
+    if terms < MIN_TERMS_OF_IMAGE or _follows_a_reduction(node):
         return None
-    source = _chain(node)[-1]
+    source, squares = _chain(node)[-1], _centred_squares(graph, node, terms)
     nearest = _matmul_before(source)
     producer = nearest and _epilogue_owner(graph, source)
-    if terms < MIN_TERMS and not (producer and isinstance(producer.op, ops.Conv)):
+    is_in_convolution = producer is not None and isinstance(producer.op, ops.Conv)
+    is_over_pixels = traits.has_tensor_cores and _is_over_pixels(node)
+    blocks = rows // _CHANNELS_IN_A_BLOCK if is_over_pixels else rows
+    # A norm's own kernel would read the image three times, so the epilogue is better with any number of results.
+    if blocks >= _MAX_ROWS and not (is_over_pixels and is_in_convolution and squares):
         return None
-    if producer is None and rows >= enough_rows:
+    if (terms < MIN_TERMS and not is_in_convolution) or (producer is None and blocks >= traits.enough_rows):
         return None
     follows_convolution = nearest is not None and isinstance(nearest.op, ops.Conv)
-    return _Sums(node, _centred_squares(graph, node, terms), producer is not None, follows_convolution)
+    return _Sums(node, squares, producer is not None, follows_convolution)
+
+
+@rule(ops.Reduce, "extreme_of_blocks")
+def extreme_of_blocks(node: Node, op: ops.Reduce, rewriter: Rewriter) -> Node | None:
+    """Takes the maximum or minimum of each block of an image's pixels, and then that of the blocks."""
+    (x,), traits = node.inputs, rewriter.context.traits
+    if op.reduce_op not in (ReduceOp.MAX, ReduceOp.MIN) or not (traits.has_tensor_cores and x.dtype.is_float):
+        return None
+    terms, has_few_blocks = x.type.size // node.type.size, node.type.size < _CHANNELS_IN_A_BLOCK * traits.enough_rows
+    if terms < MIN_TERMS or not has_few_blocks or not _is_over_pixels(node):
+        return None
+    blocks = _in_blocks(x, op.axes, terms, op.reduce_op.identity(x.dtype))
+    return build.reshape(build.reduce(op.reduce_op, build.reduce(op.reduce_op, blocks, [2]), [1]), node.shape)
+
+
+def _is_over_pixels(node: Node) -> bool:
+    """Returns whether a reduction is over the pixels of a channels-last image, for each channel or group of them."""
+    assert isinstance(node.op, ops.Reduce)
+    if node.op.axes != tuple(range(2, node.rank)):
+        return False
+    sources = _upstream(node.inputs[0], (ops.Elementwise, ops.Reduce, views.Reshape))
+    return any(isinstance(source.op, ops.Conv | views.Window) for source in sources)
 
 
 def _upstream(node: Node, through: tuple[type, ...]) -> list[Node]:
@@ -187,11 +218,11 @@ def _by_pixels(groups: Node, image: Node) -> Node:
     return build.reshape(build.transpose(apart, (0, 1, 3, 2)), groups.shape)
 
 
-def _in_blocks(x: Node, axes: tuple[int, ...], terms: int) -> Node:
-    """Returns x as [results, blocks, terms of a block], padded with zeros."""
+def _in_blocks(x: Node, axes: tuple[int, ...], terms: int, fill: float = 0) -> Node:
+    """Returns x as [results, blocks, terms of a block], padded with `fill`."""
     rows = build.reshape(
         build.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes]),
         (x.type.size // terms, terms),
     )
-    padded = build.pad(rows, (0, 0), (0, -terms % _TERMS_PER_BLOCK))
+    padded = build.pad(rows, (0, 0), (0, -terms % _TERMS_PER_BLOCK), fill)
     return build.reshape(padded, (rows.shape[0], padded.shape[1] // _TERMS_PER_BLOCK, _TERMS_PER_BLOCK))
