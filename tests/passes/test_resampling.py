@@ -4,8 +4,9 @@ import pytest
 
 import passlens
 from passlens.kernels.problems import find_problems
+from passlens.passes.memory import choose_layouts
 from tests.support.graphs import Model
-from tests.support.harness import TARGETS, Case, check
+from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
 from tests.support.image_graphs import conv, image, resized
 from tests.support.passes import after
 
@@ -38,6 +39,13 @@ def test_an_image_is_enlarged_in_the_layout_of_the_output():
     m = Model()
     last = list(find_problems(after(m, resized(m, image(m, 2, 21, 5, 5), 8))))[-1].kernel
     assert last.main_load.index.stride(last.core.element) == 1
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_pool_writes_an_output_through_a_transposing_copy(target, monkeypatch):
+    monkeypatch.setattr(choose_layouts, "_WORTH_A_TRANSPOSE", 1)
+    run = check(Case(lambda m: m.MaxPool(image(m, 2, 9, 5, 7), kernel_shape=[3, 3], pads=[1] * 4)), target)
+    assert [problem.name for problem in run.problems[-2:]] == ["max pool 2x9x5x7 3x3", "copy 2x9x5x7"]
 
 
 def test_sampling_loads_a_pixels_channels_as_vectors():

@@ -9,21 +9,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from passlens.ir import ops, views
+from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import ZERO, Index, Position, offset
 from passlens.ir.lengths import Bounded, Lengths, under_bounds
+from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Dequantise
 from passlens.ir.recurrence import Recurrence
 from passlens.ir.types import TensorType
 from passlens.ir.views import under_gathers, under_views
 from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.base import Context
+from passlens.passes.fusion.editing import EditedKernel
 from passlens.passes.memory.retype import retype
+from passlens.passes.rebuild import Rebuilder
 
 _CHANNELS = 1
 # Distances are averaged over a vector's worth of steps. After a pixel shuffle, the first step alone is short.
 _STEPS = 7
+_WORTH_A_TRANSPOSE, _LEAST_SCATTERED = 1 << 18, 8  # elements, and channels
 _VECTOR = 8  # elements of a half type
 _SKINNY_ROWS = 256  # the schedules for up to this many rows need weights that are contiguous along K
 
@@ -65,14 +69,40 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
             continue  # row-major throughout
         sources = _Sources(fused.body, operands, types)
         for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
-            put_innermost(result, sources.nearest_axis(output))
+            put_innermost(result, axis := sources.nearest_axis(output))
+            if axis is not None and context.traits.has_tensor_cores and _would_scatter(graph, fused, result, axis):
+                types[result] = result.type.with_innermost(axis)
         for operand, user in _constant_operands(fused.body, operands):
             if (axis := sources.nearest_axis(user)) is not None:
                 put_innermost(operands[under_views(operand)], _axis_under_views(operand, axis))
 
     if reordered := sum(types[image].order is not None for image in images & types.keys()):
         context.rewrites["channels_last"] = reordered
-    return retype(graph, types)
+    return _with_row_major_outputs(retype(graph, types))
+
+
+def _would_scatter(graph: Graph, fused: ops.Fused, result: Node, axis: int) -> bool:
+    """Returns whether a pooling or sampling kernel would write a large output of the model one element at a time.
+
+    Its threads run along the channels of what it reads, and it has no tile that it could transpose.
+    """
+    reads_windows = fused.anchor is ops.Anchor.REDUCE and not fused.body.kinds.isdisjoint((views.Window, views.Take))
+    is_large = result.type.size >= _WORTH_A_TRANSPOSE and result.shape[axis] >= _LEAST_SCATTERED
+    return reads_windows and is_large and result in graph.results and not graph.users[result]
+
+
+def _with_row_major_outputs(graph: Graph) -> Graph:
+    """Adds a transposing copy for each output of the model that its kernel stores in another layout."""
+    reordered = {x for x in graph.outputs.values() if isinstance(x.op, ops.Get) and x.type.order}
+    if not reordered:
+        return graph
+    new = Rebuilder(graph)
+    for result in new.walk(reordered):
+        (kernel,) = result.inputs
+        edited = EditedKernel(kernel, new.operands(kernel))
+        copied = build.apply(Fn.COPY, edited.parameter(new.copy(result)))
+        new.replace(result, edited.result_for(copied, result.type.ordered(None)), kernel.origin or ())
+    return new.graph()
 
 
 class _Sources:
