@@ -8,10 +8,12 @@ from tests.support.cases import CASES
 from tests.support.counting_interpreter import counting_interpreter
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, Case, check
+from tests.support.image_graphs import conv, image
+from tests.support.ranged_graphs import RangedModel, check_sizes
 
 
-def pinned(strip, rows=64):
-    return {"reduce": f"v1:rows={rows},warps=2,columns=1,strip={strip}"}
+def pinned(strip, rows=64, columns=1):
+    return {"reduce": f"v1:rows={rows},warps=2,columns={columns},strip={strip}"}
 
 
 def depthwise(m, stride=1):
@@ -28,6 +30,44 @@ def compiled(build, mode="eager", **options):
 @pytest.mark.parametrize("strip", [1, 2, 3, 8, 100])
 def test_strips_of_any_length(target, strip):
     check(CASES["overlapping_windows"], target, pins=pinned(strip))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("strip", [1, 3, 8])
+def test_strips_of_whole_windows(target, strip):
+    check(CASES["overlapping_windows"], target, pins=pinned(strip, rows=128, columns=0))
+
+
+def strided(m):
+    x = m.Sub(image(m, 2, 6, 11, 13), 5.0)  # a maximum of negative numbers must ignore the tile's spare line
+    smooth = m.Conv(x, m.weights(6, 1, 5, 3), m.normal(6), group=6, pads=[2, 1, 2, 1], strides=[2, 2])
+    return m.Gelu(smooth), m.MaxPool(x, kernel_shape=[3, 3], pads=[1, 0, 0, 1], strides=[2, 2], ceil_mode=1)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("columns", [0, 1])
+def test_strips_of_windows_with_a_stride(target, columns):
+    run = check(Case(strided, opset=20), target, pins=pinned(4, rows=128, columns=columns))
+    assert [problem.winner.grid for problem in run.problems[-2:]] == [2, 2]
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_gelu_after_strips_that_store_a_half_type(target):
+    def mixer(m):
+        x = m.Conv(image(m, 1, 8, 5, 9), m.weights(8, 1, 3, 3), m.normal(8), group=8, pads=[1] * 4)
+        return conv(m, m.Gelu(x), 8, 8)
+
+    check(Case(mixer, opset=20), target, precision="fp16", pins=pinned(4))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_whole_windows_over_a_range_of_sizes(target):
+    m = RangedModel()
+    x = conv(m, m.tensor("b", 4, "n", 9), 4, 6)
+    proto = m.proto(m.Conv(x, m.weights(6, 1, 3, 3), group=6, pads=[1] * 4, strides=[2, 2]))
+    sizes = {"b": "2..3", "n": "5..8"}
+    with passlens.compile(proto, target, "eager", dim_params=sizes, pins=pinned(4, 128, 0)) as program:
+        check_sizes(program, m, proto, [{"b": 2, "n": 5}, {"b": 3, "n": 6}, {"b": 2, "n": 8}])
 
 
 def test_convolutions_and_pools_are_computed_in_strips():
@@ -50,10 +90,10 @@ def test_a_strip_loads_each_pixel_and_each_tap_once():
     assert loads == 32 * (input_lines * pixels_in_a_line + 14 * 2 * 9)
 
 
-def test_strips_are_not_built_where_windows_hardly_overlap(tmp_path):
+def test_strips_are_not_built_where_windows_do_not_overlap(tmp_path):
     listed = tmp_path / "list.json"
     listed.write_text('{"lists": {"reduce": {"any": ["v1:rows=64,warps=2,columns=1,strip=4"]}}}')
-    (problem,) = compiled(lambda m: depthwise(m, stride=2), "balanced", tune_list=str(listed)).runs[0].problems
+    (problem,) = compiled(lambda m: depthwise(m, stride=3), "balanced", tune_list=str(listed)).runs[0].problems
     (strips,) = (candidate for candidate in problem.candidates if "strip" in candidate.config)
     assert strips.outcome is Outcome.PRUNED
     assert strips.reason == "strips need overlapping windows, as in pooling or a depthwise convolution"

@@ -59,7 +59,12 @@ def is_constant(kernel: Kernel, number: int) -> bool:
 
 def weights_of(kernel: Kernel, core: Matmul) -> Buffer | None:
     """Returns the largest constant buffer behind a matmul's second operand, or None if there is none."""
-    buffers = (kernel.buffers[at] for at in buffers_under(kernel, [core.b]))
+    return largest_constant(kernel, [core.b])
+
+
+def largest_constant(kernel: Kernel, roots: Iterable[int]) -> Buffer | None:
+    """Returns the largest constant buffer that is loaded to compute the roots, or None if there is none."""
+    buffers = (kernel.buffers[at] for at in buffers_under(kernel, roots))
     return max((buffer for buffer in buffers if buffer.constant), key=lambda buffer: buffer.bytes, default=None)
 
 

@@ -145,12 +145,14 @@ class Scan(Elements, frozen=True):
 class OverlappingWindows(Struct, frozen=True):
     """The shape of a reduction over windows that overlap, as in pooling or a depthwise convolution.
 
-    The reduction's rows are [lines, length, channels]. Its innermost columns are `taps` steps along the length.
+    The reduction's rows are [lines, length, channels]. Its innermost columns are `taps` steps along the length, and
+    each window starts `stride` steps after the one before.
     """
 
     length: int
     channels: int
     taps: int
+    stride: int
 
 
 class Reduction(Struct, frozen=True):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from passlens.ir import ops, views
 from passlens.ir.caches import Append
 from passlens.ir.graph import Node
-from passlens.ir.index import ZERO, Index, Lookup, Position, Var, axis_variables, offset, unflatten
+from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
 from passlens.ir.lengths import Bounded, largest_lengths
 from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.placement import Domain, gated_pieces, place
@@ -20,7 +20,6 @@ from passlens.ir.slices import SliceType, span
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, Shape
 from passlens.kernels import naming
-from passlens.kernels.dataflow import variables_of
 from passlens.kernels.description import (
     AnchorResult,
     Attention,
@@ -31,7 +30,6 @@ from passlens.kernels.description import (
     Kernel,
     Load,
     Matmul,
-    OverlappingWindows,
     Reduced,
     Reduction,
     SoftmaxQdq,
@@ -43,6 +41,7 @@ from passlens.kernels.limits import append_limits, key_limits, result_limits
 from passlens.kernels.lower_recurrence import lower_recurrence
 from passlens.kernels.lower_sort_scatter import lower_scatter, lower_sort
 from passlens.kernels.quantised_weights import describe_quantised_weights
+from passlens.kernels.reduction_order import in_memory_order, main_strides, overlapping_windows
 from passlens.kernels.relative_terms import relative_terms
 from passlens.kernels.rounding import early_roundings
 from passlens.kernels.scalars import Scalars
@@ -55,7 +54,7 @@ def lower(node: Node) -> Kernel:
         case Anchor.NONE:
             return lowering.elements()
         case Anchor.REDUCE:
-            return lowering.reduction(_Lowering(node).main_strides())
+            return lowering.reduction(_Lowering(node).by_axes())
         case Anchor.MATMUL:
             return lowering.matmul()
         case Anchor.ATTENTION:
@@ -99,31 +98,24 @@ class _Lowering:
         first, *others = (list(append_limits(new, position, self.scalars)) for new in news)
         return self._kernel(Elements(element), (limit for limit in first if all(limit in own for own in others)))
 
-    def main_strides(self) -> list[int]:
-        """Returns the stride of the reduction's main load along each of its axes."""
+    def by_axes(self) -> Kernel:
+        """Describes the reduction with a variable for each axis, to show how its loads move along them."""
         shape, reduced = self._reduced_axes()
         self._reduce(Domain(shape, axis_variables(shape), reduced))
-        kernel = self._kernel(Elements(Var("element", math.prod(shape))))
-        load = kernel.main_load
-        axes = [Var(f"axis{axis}", size) for axis, size in enumerate(shape)]
-        strides = [abs(load.index.stride(axis)) if load else 0 for axis in axes]
-        for atom, scale in load.index.terms if load else ():
-            # Neighbours in a gather's result tend to be neighbours in its source, as when an image is resampled.
-            chosen_by = variables_of(kernel, Index.of(atom)) if isinstance(atom, Lookup) else set()
-            for number, axis in enumerate(axes):
-                if axis in chosen_by and not strides[number]:
-                    strides[number] = abs(scale)
-        return strides
+        return self._kernel(Elements(Var("element", math.prod(shape))))
 
-    def reduction(self, strides: Sequence[int]) -> Kernel:
+    def reduction(self, by_axes: Kernel) -> Kernel:
         shape, reduced = self._reduced_axes()
+        strides = main_strides(by_axes, shape)
         order = sorted(range(len(shape)), key=lambda axis: -(strides[axis] or math.inf))
         columns, rows = [axis for axis in order if axis in reduced], [axis for axis in order if axis not in reduced]
         row = Var("row", math.prod(shape[axis] for axis in rows))
         column = Var("column", math.prod(shape[axis] for axis in columns))
-        digits = _digits(row, rows, shape) | _digits(column, columns, shape)
+        digits = _digits(row, rows, shape)
+        for axis, count in _digits(column, columns, shape).items():
+            digits[axis] = in_memory_order(by_axes, axis_variables(shape)[axis], count)
         self._reduce(Domain(shape, tuple(digits[axis] for axis in range(len(shape))), reduced))
-        overlapping = _overlapping_windows(shape, strides, rows, columns) if views.Window in self.body.kinds else None
+        overlapping = overlapping_windows(shape, strides, rows, columns) if views.Window in self.body.kinds else None
         return self._kernel(Reduction(row, column, overlapping))
 
     def _reduced_axes(self) -> tuple[Shape, tuple[int, ...]]:
@@ -312,18 +304,6 @@ class _Lowering:
         limits = (*result_limits(self.node, self.placed, self.scalars), *limits)
         name, values = naming.kernel_name(self.fused), tuple(self.scalars.values)
         return Kernel(name, core, tuple(buffers), values, tuple(stores), limits)
-
-
-def _overlapping_windows(
-    shape: Shape, strides: Sequence[int], rows: Sequence[int], columns: Sequence[int]
-) -> OverlappingWindows | None:
-    """Describes the windows, if neighbours along the second-innermost row axis share over half of their loads."""
-    if len(rows) < 2 or not columns:
-        return None
-    (along, channel), tap = rows[-2:], columns[-1]
-    if not 0 < 2 * strides[along] < strides[tap] * shape[tap] or strides[along] % strides[tap]:
-        return None
-    return OverlappingWindows(shape[along], shape[channel], shape[tap])
 
 
 def _variables(**extents: int) -> list[Var]:

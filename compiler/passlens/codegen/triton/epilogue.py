@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from passlens.codegen.emitter import Code
 from passlens.codegen.reduce_common import reduced_values
@@ -49,6 +49,13 @@ def load_starts(out: TritonEmitter) -> bool:
 
 def _loads_one_number(value: Value) -> bool:
     return isinstance(value, Load) and not value.index.terms and not value.guard
+
+
+def store_results(out: TritonEmitter, stores: Sequence[Store]) -> None:
+    """Writes stores of a pointwise or reduce kernel. GELU is shortened for half types, whose rounding hides it."""
+    if all(out.kernel.buffers[store.buffer].dtype.is_half for store in stores):
+        shorten_gelu(out, stores)
+    out.store_all(stores)
 
 
 def shorten_gelu(out: TritonEmitter, stores: Iterable[Store] | None = None) -> None:

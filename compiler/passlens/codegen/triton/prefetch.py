@@ -1,4 +1,4 @@
-"""Prefetches a matmul's weights into the L2 cache while the previous kernel still runs.
+"""Prefetches a kernel's weights into the L2 cache while the previous kernel still runs.
 
 Triton has no such operation, so this is inline PTX.
 """
@@ -6,15 +6,14 @@ Triton has no such operation, so this is inline PTX.
 from __future__ import annotations
 
 from passlens.codegen.triton.language import TritonEmitter
-from passlens.kernels.dataflow import weights_of
-from passlens.kernels.description import Matmul
+from passlens.kernels.description import Buffer
 
 _MOST_BLOCKS = 128  # only this many blocks prefetch, since later ones may start long after the first
 _UNIT_BYTES = 16
 
 
-def prefetch_weights(out: TritonEmitter, core: Matmul, blocks: int) -> None:
-    weights, blocks = weights_of(out.kernel, core), min(blocks, _MOST_BLOCKS)
+def prefetch_weights(out: TritonEmitter, weights: Buffer | None, blocks: int) -> None:
+    blocks = min(blocks, _MOST_BLOCKS)
     share = weights.bytes // blocks // _UNIT_BYTES * _UNIT_BYTES if weights else 0
     if not (weights and share and out.arch.has_dependent_launch):
         return

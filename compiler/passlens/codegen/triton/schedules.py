@@ -15,7 +15,7 @@ from passlens.codegen.reduce_common import reduced_values, split_stores
 from passlens.codegen.triton import matmul, specialised_attention, warp_specialised
 from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.dies import group_blocks_by_die
-from passlens.codegen.triton.epilogue import load_early, load_starts, shorten_gelu
+from passlens.codegen.triton.epilogue import load_early, load_starts, store_results
 from passlens.codegen.triton.gather_hints import hint_shared_indices
 from passlens.codegen.triton.gemv import gemv
 from passlens.codegen.triton.language import TritonEmitter
@@ -28,6 +28,7 @@ from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var, flatten, unflatten
 from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.config import PerfConfig, ceil_div
+from passlens.kernels.dataflow import weights_of
 from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Scan
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
@@ -61,7 +62,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         grid = sliced_k_matmul(out, kernel.core, config)
         return replace(_source(out, grid, config.warps), loads_half_lines=True)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.prefetch:
-        prefetch_weights(out, kernel.core, matmul.block_count(kernel.core, config, arch))
+        prefetch_weights(out, weights_of(kernel, kernel.core), matmul.block_count(kernel.core, config, arch))
     out.await_inputs(release_next=_releases_at_once(kernel, config) or (is_loop_step and _is_small(out, config)))
     match kernel.core, config:
         case Scan() as core, PointwiseConfig(warps=warps):
@@ -129,8 +130,7 @@ def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> i
         return_if_unneeded(out, core.element, Index.of(Var("block", grid)) * config.block, config.block)
     out.tile(core.element, config.block, None, Index.of(Var("block", grid)))
     hint_shared_indices(out, (store.value for store in out.kernel.stores), core.element, rank=1)
-    shorten_gelu(out)
-    out.store_all(out.kernel.stores)
+    store_results(out, out.kernel.stores)
     return grid
 
 
@@ -143,8 +143,7 @@ def _transpose(out: TritonEmitter, core: Elements, config: PointwiseConfig, line
     out.tile(line, config.rows, 0, down)
     out.tile(column, width, 1, across)
     out.bind(core.element, flatten((matrix, Index.of(line), Index.of(column)), shape))
-    shorten_gelu(out)
-    out.store_all(out.kernel.stores)
+    store_results(out, out.kernel.stores)
     return math.prod(tiles)
 
 
@@ -195,10 +194,8 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
         out.give(number, name, "row")
 
     per_row, per_element = split_stores(out.kernel, core)
-    shorten_gelu(out, per_row)
-    out.store_all(per_row)
+    store_results(out, per_row)
     if per_element:
         with each_column():
-            shorten_gelu(out, per_element)
-            out.store_all(per_element)
+            store_results(out, per_element)
     return grid

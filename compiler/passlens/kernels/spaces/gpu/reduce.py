@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from passlens.descriptions.configs import GPU_REDUCE
 from passlens.kernels.code_size import CodeSize, Tiling
@@ -28,7 +28,8 @@ class ReduceConfig(GpuConfig, frozen=True):
     """A reduction in which a block takes a tile of `rows` by `columns`.
 
     With `columns` 0, a whole row stays in registers. With 1, each thread reduces whole rows. With a `strip`, a row of
-    the tile stands for up to that many neighbouring windows, which share their loads.
+    the tile stands for up to that many neighbouring windows, which share their loads. `columns` then says whether a
+    thread loads whole windows at once (0), or one line of them at a time (1).
     """
 
     meanings = GPU_REDUCE
@@ -44,6 +45,8 @@ class ReduceConfig(GpuConfig, frozen=True):
 
     def width(self, extent: int) -> int:
         """Returns the number of columns in the tile, for rows of this length."""
+        if self.strip:
+            return 1
         return min(self.columns or power_of_two(extent), power_of_two(extent))
 
     def unrolled_steps(self, extent: int) -> int:
@@ -62,12 +65,30 @@ class ReduceConfig(GpuConfig, frozen=True):
             return 0
         return ceil_div(core.overlapping.length, ceil_div(core.overlapping.length, self.strip))
 
+    def takes_whole_windows(self, kernel: Kernel) -> bool:
+        """Returns whether a strip loads all lines of its windows at once."""
+        core = kernel.core
+        has_lines = isinstance(core, Reduction) and core.overlapping and core.column.extent > core.overlapping.taps
+        return bool(has_lines and self.windows(kernel) and not self.columns)
+
+    def vector(self, channels: int, lanes: int) -> int:
+        """Returns how many neighbouring channels a thread of a strip loads together."""
+        return math.gcd(channels, max(self.rows // (self.warps * lanes), 1))
+
+    def blocks(self, kernel: Kernel) -> int:
+        core = kernel.core
+        assert isinstance(core, Reduction)
+        if core.overlapping and (windows := self.windows(kernel)):
+            length = core.overlapping.length
+            return ceil_div(core.row.extent // length * ceil_div(length, windows), self.rows)
+        return ceil_div(core.row.extent, self.rows)
+
 
 class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
     config_type = ReduceConfig
     _MAX_PER_THREAD = 64
     _MAX_SERIAL_STEPS = 512
-    _MAX_STRIP_TERMS = 128
+    _MAX_STRIP_TERMS, _MAX_WHOLE_STRIP_TERMS = 128, 400
 
     def configs(self) -> Iterator[ReduceConfig]:
         for rows, warps in ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (4, 4), (8, 4), (16, 4), (64, 4), (256, 4)):
@@ -84,6 +105,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         if self.core.overlapping:
             for strip, rows in itertools.product((2, 4, 8), (128, 256, 512, 1024)):
                 yield ReduceConfig(rows, 4, 1, strip)
+            for rows, strip in ((256, 8), (256, 4), (512, 4), (1024, 2)):
+                yield ReduceConfig(rows, 4, 0, strip)
 
     @property
     def size_class(self) -> str:
@@ -106,9 +129,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         resident = self.arch.units * min(unit.threads // threads, unit.blocks)
         waves = max(ceil_div(rows, config.rows) / resident, 1)
         if config.windows(self.kernel):
-            # Strips rank before all other configs. On an H100, long strips with two channels for each thread were the
-            # fastest or close to it.
-            return (abs(math.log2(per_thread / 2)) + abs(math.log2(config.strip / 8))) / 16
+            return self._distance_from_best_strips(config) / 16  # they rank before all other configs
         if width == 1:
             # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
             return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
@@ -122,8 +143,30 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         step = (4 + per_thread * math.sqrt(32 / contiguous) / 2) * (4 if self._across else 1)
         return waves * (ceil_div(columns, width) * step + math.log2(config.warps))
 
+    def _distance_from_best_strips(self, config: ReduceConfig) -> float:
+        """On an H100, long strips with two channels for each thread were the fastest or close to it.
+
+        Whole windows were better with a stride, and with too few blocks to hide the latency of each step. With still
+        fewer blocks, shorter strips were.
+        """
+        assert self.core.overlapping
+        blocks = ReduceConfig(2 * 4 * self.arch.lanes, 4, 1, 8).blocks(self.kernel) / self.arch.units
+        at_once = self.arch.is_nvidia and (self.core.overlapping.stride > 1 or blocks <= 2.5)
+        channels, strip = config.rows / (config.warps * self.arch.lanes), 4 if at_once and blocks < 0.5 else 8
+        other_kind = at_once == bool(config.columns)
+        return abs(math.log2(channels / 2)) + abs(math.log2(config.strip / strip)) + other_kind / 2
+
+    def other_picks(self, ranked: Sequence[ReduceConfig]) -> list[ReduceConfig]:
+        """Returns the best of each kind of strip. Windows with a stride share little, and may be best without any."""
+        if not (self.core.overlapping and self.arch.is_nvidia):
+            return []
+        kinds = [(True, 0), (True, 1), *([(False, 1)] if self.core.overlapping.stride > 1 else [])]
+        best = {(bool(config.strip), config.columns): config for config in reversed(ranked)}
+        return [best[kind] for kind in kinds]
+
     def effect(self, config: ReduceConfig) -> object:
-        return config.rows, config.warps, config.width(self.core.column.extent), config.windows(self.kernel)
+        strips = config.windows(self.kernel), config.takes_whole_windows(self.kernel)
+        return config.rows, config.warps, config.width(self.core.column.extent), strips
 
     def code_size(self, config: ReduceConfig) -> int:
         row, column, overlapping = self.core.row, self.core.column, self.core.overlapping
@@ -146,6 +189,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         per_thread = config.rows * width // (config.warps * self.arch.lanes)
         if config.strip and (why_pruned := self._why_strips_pruned(config)):
             return why_pruned
+        if width > 1 and self.core.overlapping and rows > _SPARSE_ROWS * self.arch.units:
+            return SkipReason(SkipKind.POOR_FIT, "threads would share each window, although there are enough for all")
         if why_pruned := why_launch_too_large(ceil_div(rows, config.rows), config.warps * self.arch.lanes, self.arch):
             return why_pruned
         if config.rows >= 2 * rows:
@@ -176,8 +221,14 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
             return SkipReason(
                 SkipKind.DOES_NOT_APPLY, "strips need overlapping windows, as in pooling or a depthwise convolution"
             )
-        if (terms := windows * self.core.overlapping.taps) > self._MAX_STRIP_TERMS:
-            return SkipReason(
-                SkipKind.REGISTERS, f"a strip would unroll {terms} terms; the limit is {self._MAX_STRIP_TERMS}"
-            )
+        if (
+            config.takes_whole_windows(self.kernel)
+            and config.vector(self.core.overlapping.channels, self.arch.lanes) < 2
+        ):
+            return SkipReason(SkipKind.POOR_FIT, "whole windows need an even number of channels in each thread")
+        terms, limit = windows * self.core.overlapping.taps, self._MAX_STRIP_TERMS
+        if config.takes_whole_windows(self.kernel):
+            terms, limit = windows * self.core.column.extent, self._MAX_WHOLE_STRIP_TERMS
+        if terms > limit:
+            return SkipReason(SkipKind.REGISTERS, f"a strip would unroll {terms} terms; the limit is {limit}")
         return None
