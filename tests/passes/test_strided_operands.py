@@ -39,9 +39,10 @@ def test_the_weights_take_the_order_of_k(target):
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
-def test_a_copy_transposes_in_tiles_that_overhang(target, monkeypatch):
+@pytest.mark.parametrize("config", ["block=1024,warps=4,rows=32", "block=8192,warps=8,rows=256"])
+def test_a_copy_transposes_in_tiles_that_overhang(config, target, monkeypatch):
     monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
-    pins = {"pointwise": "v1:block=1024,warps=4,rows=32"}
+    pins = {"pointwise": f"v1:{config}"}
     check(Case(lambda m: flattened(m, (2, 40, 45), TRANSPOSED), kernels=2), target, pins=pins)
 
 

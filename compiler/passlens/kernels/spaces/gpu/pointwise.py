@@ -16,6 +16,8 @@ from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, wit
 from passlens.kernels.transposes import transposed_sides
 from passlens.profile.outcomes import SkipKind, SkipReason
 
+_VECTOR, _LONG_TILE = 8, 8192  # elements
+
 
 class PointwiseConfig(GpuConfig, frozen=True):
     """A pointwise kernel in which a block takes `block` elements.
@@ -44,6 +46,16 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
         if self._transposes:
             for block, warps, rows in ((1024, 4, 32), (2048, 4, 32), (4096, 4, 64), (4096, 8, 64)):
                 yield PointwiseConfig(block, warps, rows)
+        if self._long_rows:
+            yield PointwiseConfig(_LONG_TILE, 8, self._long_rows)
+
+    @functools.cached_property
+    def _long_rows(self) -> int | None:
+        """The rows of a larger tile for a transpose whose loads are unaligned, and so share sectors between tiles."""
+        sides = transposed_sides(self.kernel, self.core)
+        if not sides or sides[0].extent % _VECTOR == 0 or sides[0].extent <= 128:
+            return None
+        return 256 if sides[0].extent <= 256 else 128
 
     @functools.cached_property
     def _transposes(self) -> bool:
@@ -64,7 +76,8 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
     def estimate(self, config: PointwiseConfig) -> float:
         # Aim for several blocks on each multiprocessor, and then for up to one 16-byte vector in each thread.
         # A transpose's tile is larger, so that both its sides are whole cache lines.
-        wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), 4096 if self._transposes else 1024)
+        largest = _LONG_TILE if self._long_rows else 4096 if self._transposes else 1024
+        wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), largest)
         scattered = 2 if self._transposes and config.rows == 1 else 0
         return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16 + scattered
 
