@@ -5,11 +5,13 @@ import pytest
 from msgspec.structs import replace
 
 from passlens.passes import pipeline
+from passlens.passes.conv import align_channels
 from passlens.passes.matmul import align_products
 from passlens.passes.memory import copy_strided_operands
 from passlens.platforms.gpu import TritonBackEnd
 from tests.support.attention_graphs import MASKS
 from tests.support.concat_graphs import branches
+from tests.support.conv_graphs import inception, split_block, transition
 from tests.support.harness import GPU_TARGETS, Case, check
 from tests.support.loop_graphs import gated_cell, sliced_steps
 from tests.support.matmul_graphs import WIDTH, chunked, gated, layer_norm, rms_norm
@@ -94,6 +96,7 @@ ONLY_FOR_GFX942 = {"halve_float8"}
 ONLY_WITH_RANGES = {"skip_padding"}  # tests/ranges tries it with and without
 # For each pass, a graph and its precision.
 GRAPHS = {
+    "align_channels": (Case(split_block), "fp16"),
     "align_products": (Case(lambda m: m.MatMul(m.input(9, 21), m.weights(21, 16))), "native"),
     "choose_layouts": (Case(two_convolutions), "native"),
     "concat_in_place": (Case(branches), "fp16"),
@@ -110,6 +113,8 @@ GRAPHS = {
     "fuse_attention": (Case(self_attention), "native"),
     "fuse_relative_positions": (Case(one_table), "fp16"),
     "fuse_gathers": (Case(lambda m: experts(m, 2, columns=4)), "native"),
+    "merge_convolutions": (Case(inception), "native"),
+    "reorder_pools": (Case(transition), "native"),
     "fuse_horizontal": (Case(self_attention), "native"),
     "group_tokens": (Case(lambda m: experts(m, 3, count=2, depth=16, columns=4)), "native"),
     "move_quantisers": (quantised(lambda m: two_layers(m, np.uint8, rows=5)), "native"),
@@ -135,6 +140,7 @@ def small_graphs_are_worth_it(monkeypatch):
     """Lowers the thresholds below which some passes leave a graph alone."""
     traits = TritonBackEnd.traits.fget
     monkeypatch.setattr(TritonBackEnd, "traits", property(lambda self: replace(traits(self), work_worth_a_kernel=1)))
+    monkeypatch.setattr(align_channels, "_LEAST_WORK", 1)
     monkeypatch.setattr(align_products, "_LEAST_WORK", 1)
     monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
 

@@ -8,9 +8,9 @@ REQUIRED_PASSES = {
     "expand_scatters": "Turns GPU scatters into sorts and gathers, avoiding atomics.",
     "fold_constants": "Computes constant expressions, and removes empty tensors.",
     "normalise": "Rewrites log(softmax) and small powers into accurate forms.",
-    "set_precision": "Applies --precision to matmul and convolution operands.",
-    "prepare_convolutions": "Reshapes depthwise, grouped and few-channel convolutions for the hardware.",
-    "fuse_epilogues": "Fuses pointwise ops into the preceding matmul or convolution.",
+    "set_precision": "Applies --precision to matmuls and convolutions.",
+    "prepare_convolutions": "Reshapes depthwise, grouped and few-channel convolutions.",
+    "fuse_epilogues": "Fuses pointwise ops into matmuls and convolutions.",
     "fuse_reduce": "Makes one kernel of each softmax, norm or reduction chain.",
     "fuse_ordering": "Gives each sort and scatter its kernel.",
     "fuse_pointwise": "Fuses remaining ops into their consumers, or into pointwise kernels.",
@@ -18,7 +18,7 @@ REQUIRED_PASSES = {
 
 # `--skip-pass` leaves one of these out.
 OPTIONAL_PASSES = {
-    "drop_unused_rows": "Computes only the tokens that a later slice keeps.",
+    "drop_unused_rows": "Computes only the tokens that are kept.",
     "group_tokens": "Groups a prompt's tokens by expert.",
     "move_quantisers": "Moves Q/DQ so that reshapes and max pools handle 8-bit data, and repacks 4-bit weights.",
     "halve_float8": "Converts float8 E4M3FN to the FNUZ format of gfx942.",
@@ -26,19 +26,22 @@ OPTIONAL_PASSES = {
     "multiply_levels": "Runs Q/DQ matmuls and convolutions on the quantised values.",
     "simplify_reshapes": "Merges chains of views.",
     "simplify_algebra": "Removes no-op arithmetic, and simplifies scales and casts.",
-    "fold_batch_norm": "Folds batch norms into the preceding convolution's weights.",
-    "align_products": "Zero-pads a matmul's K dimension to allow vector loads.",
+    "fold_batch_norm": "Folds batch norms into convolutions.",
+    "reorder_pools": "Swaps average pools with 1x1 convolutions.",
+    "align_channels": "Pads odd channel counts.",
+    "align_products": "Zero-pads a matmul's K for vector loads.",
     "split_chunks": "Makes gated GEMMs of chunked results (GLU, LSTM).",
     "eliminate_common_subexpressions": "Computes identical nodes once.",
     "roll_loops": "Makes one kernel of a pointwise recurrence.",
-    "stack_products": "Batches 8-bit matmuls that share an input, such as QKV.",
-    "pair_products": "Merges matmuls such as gate and up into one gated GEMM.",
-    "fuse_horizontal": "Merges matmuls that share an input, such as QKV.",
+    "stack_products": "Batches 8-bit matmuls of one input.",
+    "pair_products": "Merges gate and up into gated GEMMs.",
+    "fuse_horizontal": "Merges matmuls of one input, like QKV.",
+    "merge_convolutions": "Merges convolutions of one input.",
     "fold_rotary": "Moves rotary embeddings into the per-head norm before them.",
     "find_bands": "Detects causal and sliding-window masks, so attention skips masked tiles.",
     "fuse_attention": "Fuses matmul, softmax and matmul into one FlashAttention-style kernel.",
     "fuse_relative_positions": "Computes relative position terms inside attention.",
-    "fold_norms_of_few_rows": "Folds a decode step's RMS norms into the neighbouring matmuls.",
+    "fold_norms_of_few_rows": "Folds a decode step's RMS norms into matmuls.",
     "split_reduce": "Spreads long sums over the device, using atomic adds.",
     "place_quantisers": "Places Q/DQ so that kernels exchange 8-bit tensors.",
     "fuse_gathers": "Reads matmuls' gathered operands in place.",
@@ -54,9 +57,9 @@ OPTIONAL_PASSES = {
 
 # These trade one cost for another, so only a measurement can tell. They run with `--add-pass`, or if max keeps them.
 EXTRA_PASSES = {
-    "fold_norms": "Folds layer and RMS norms into the neighbouring matmuls.",
-    "fold_upsampling": "Folds 2x nearest-neighbour upsampling into the following 3x3 convolution.",
-    "split_joined_images": "Convolves a concatenation's parts separately, avoiding the copy.",
+    "fold_norms": "Folds layer and RMS norms into matmuls.",
+    "fold_upsampling": "Folds 2x nearest-neighbour upsampling into 3x3 convolutions.",
+    "split_joined_images": "Convolves a concatenation's parts separately.",
 }
 
 PASSES = REQUIRED_PASSES | OPTIONAL_PASSES | EXTRA_PASSES

@@ -18,9 +18,12 @@ from passlens.passes.attention.fold_rotary import fold_rotary
 from passlens.passes.attention.fuse_attention import fuse_attention
 from passlens.passes.attention.fuse_relative_positions import fuse_relative_positions
 from passlens.passes.base import Pass
+from passlens.passes.conv.align_channels import align_channels
 from passlens.passes.conv.fold_batch_norm import fold_batch_norm
 from passlens.passes.conv.fold_upsampling import fold_upsampling
+from passlens.passes.conv.merge_convolutions import merge_convolutions
 from passlens.passes.conv.prepare_convolutions import prepare_convolutions
+from passlens.passes.conv.reorder_pools import reorder_pools
 from passlens.passes.conv.split_joined_images import split_joined_images
 from passlens.passes.fusion.fuse_epilogues import fuse_epilogues
 from passlens.passes.fusion.fuse_gathers import fuse_gathers
@@ -79,6 +82,8 @@ OPTIMISE: dict[str, Pass] = {
     "simplify_reshapes": simplify_reshapes,
     "simplify_algebra": simplify_algebra,
     "fold_batch_norm": fold_batch_norm,
+    "reorder_pools": reorder_pools,
+    "align_channels": align_channels,
     "align_products": align_products,
     "split_chunks": split_chunks,
     "eliminate_common_subexpressions": eliminate_common_subexpressions,
@@ -86,6 +91,7 @@ OPTIMISE: dict[str, Pass] = {
     "stack_products": stack_products,
     "pair_products": pair_products,
     "fuse_horizontal": fuse_horizontal,
+    "merge_convolutions": merge_convolutions,
 }
 
 FUSE: dict[str, Pass] = {

@@ -12,6 +12,7 @@ from passlens.ir.graph import Graph, Node, joined_origin
 from passlens.ir.ops import Fn
 from passlens.ir.types import Array, DType, compact
 from passlens.passes.base import Context
+from passlens.passes.conv.matching import conv_and_bias, is_per_channel
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 
@@ -24,7 +25,7 @@ def fold_batch_norm(graph: Graph, context: Context) -> Graph:
 def scale_filters(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Folds a per-channel scale into the filters and the bias."""
     for x, scale in either_order(node) if op.fn is Fn.MUL else ():
-        if not _is_per_channel(scale) or (found := _conv_and_bias(x, rewriter)) is None:
+        if not is_per_channel(scale) or (found := conv_and_bias(x, rewriter)) is None:
             continue
         conv, bias = found
         image, filters = conv.inputs
@@ -40,7 +41,7 @@ def scale_filters(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | N
 def merge_biases(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Folds a per-channel shift into the bias."""
     for x, shift in either_order(node) if op.fn is Fn.ADD else ():
-        if _is_per_channel(shift) and (found := _conv_and_bias(x, rewriter)) and found[1]:
+        if is_per_channel(shift) and (found := conv_and_bias(x, rewriter)) and found[1]:
             return build.add(found[0], build.add(found[1], shift))
     return None
 
@@ -54,22 +55,3 @@ def _stay_in_range(conv: Node, multipliers: Array) -> bool:
     largest, limits = np.abs(filters).max(tuple(range(1, filters.ndim))) * scales, np.finfo(np.float16)
     underflows = (largest > 0) & (largest < limits.smallest_normal) & (scales < 1)
     return not (underflows | (largest > limits.max)).any()
-
-
-def _conv_and_bias(node: Node, rewriter: Rewriter) -> tuple[Node, Node | None] | None:
-    """Matches a convolution with constant filters, an optional bias and no other reader. Returns both parts."""
-    choices: list[tuple[Node, Node | None]] = [*either_order(node)] if ops.is_fn(node, Fn.ADD) else [(node, None)]
-    for conv, bias in choices:
-        constant_filters = isinstance(conv.op, ops.Conv) and isinstance(conv.inputs[1].op, ops.Constant)
-        constant_filters = constant_filters and conv.inputs[1].dtype is conv.dtype
-        unshared = rewriter.used_once(node) and rewriter.used_once(conv)
-        if constant_filters and unshared and (bias is None or _is_per_channel(bias)):
-            return conv, bias
-    return None
-
-
-def _is_per_channel(node: Node) -> bool:
-    if node.rank < 3 or (value := ops.value_of(node)) is None:
-        return False
-    value = compact(value)
-    return value.size == value.shape[1] and bool(np.isfinite(value).all())
