@@ -149,6 +149,8 @@ def _schedules(target: Target) -> Iterator[tuple[str, str, str]]:
         yield "cluster", "relu_gemm", "v1:m=128,n=128,k=64,warps=4,stages=3,cluster=2"
     if arch.has_tma:
         yield "TMA", "chained_gemm", "v1:m=64,n=64,k=32,warps=4,stages=3,tma=2"
+    if arch.has_im2col:
+        yield "im2col", "conv", "v1:m=64,n=64,k=32,warps=4,stages=3,tma=1,im2col=1"
     if arch.has_warp_specialisation:
         yield "warp specialisation", "relu_gemm", "v1:m=64,n=64,k=64,warps=4,stages=3,tma=2,teams=2"
     if arch.name.startswith("gfx9"):

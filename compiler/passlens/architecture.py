@@ -40,6 +40,7 @@ class Architecture:
     asynchronous_rows: int | None = None
     tensor_memory_columns: int = 0  # Blackwell's tensor memory, which holds accumulators in place of registers
     has_warp_specialisation: bool = False  # Gluon can compile Hopper's warp-group matmuls (wgmma) for it
+    has_im2col: bool = False  # convolutions may use TMA's im2col mode, which has been tried only on Hopper
     saturates_float8: bool = False  # a conversion to float8 clamps to the largest finite value
     infinity_cache_bytes: int = 0  # AMD's L3 cache, which the HIP runtime does not report
     max_launch_threads: int | None = None  # the most threads in one launch, over all its blocks
@@ -78,6 +79,7 @@ NVIDIA_GPUS = {
         asynchronous_rows=64 if name in ("sm_90", "sm_100") else None,
         tensor_memory_columns=512 if name == "sm_100" else 0,
         has_warp_specialisation=name == "sm_90",
+        has_im2col=name == "sm_90",
         saturates_float8=True,
     )
     for name, units, shared in _NVIDIA
@@ -133,7 +135,14 @@ AMD_KIN = {
 
 # The interpreter runs what would be compiled for sm_90.
 INTERPRETER = Architecture(
-    Platform.INTERPRETER, "sm_90", 132, 32, GPUS["sm_90"].shared_bytes, asynchronous_rows=64, saturates_float8=True
+    Platform.INTERPRETER,
+    "sm_90",
+    132,
+    32,
+    GPUS["sm_90"].shared_bytes,
+    asynchronous_rows=64,
+    has_im2col=True,
+    saturates_float8=True,
 )
 
 
@@ -154,7 +163,9 @@ def nvidia_architecture(capability: int) -> Architecture | None:
     if name in NVIDIA_GPUS:
         return NVIDIA_GPUS[name]
     older = [known for known in NVIDIA_GPUS if int(known.removeprefix("sm_")) < capability]
-    return replace(NVIDIA_GPUS[older[-1]], name=name, kin=older[-1], has_warp_specialisation=False) if older else None
+    if not older:
+        return None
+    return replace(NVIDIA_GPUS[older[-1]], name=name, kin=older[-1], has_warp_specialisation=False, has_im2col=False)
 
 
 def cpu_architecture(flags: set[str], threads: int) -> Architecture:

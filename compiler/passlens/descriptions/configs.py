@@ -30,6 +30,7 @@ GPU_MATMUL = {
     "peel": "If 1, a second launch takes the rows of a partial last wave.",
     "teams": "Warp specialisation: consumer warp groups, fed by one producer warp.",
     "sliced": "If 1, a block's warps split K among themselves (sliced-K).",
+    "im2col": "TMA loads convolutions' images (1).",
     **GPU_SHARED,
     **GPU_AMD,
 }

@@ -191,6 +191,16 @@ class QuantisedWeights(Struct, frozen=True):
     zero: int | None
 
 
+class Convolution(Struct, frozen=True):
+    """How a matmul is a convolution. Its rows count through `pixels`, and K through `taps` and then `channels`."""
+
+    pixels: tuple[int, ...]  # the images, and then the result's spatial axes
+    taps: tuple[int, ...]
+    channels: int  # of one group
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+
 class Matmul(Struct, frozen=True):
     """The core of a GEMM: accumulator[batch, m, n] = the sum over k of a[batch, m, k] * b[batch, k, n].
 
@@ -209,6 +219,7 @@ class Matmul(Struct, frozen=True):
     interleaving: Interleaving | None = None  # if set, the epilogue reads its accumulators in place of `accumulator`
     quantised: QuantisedWeights | None = None  # lets a schedule dequantise `b` a word at a time
     skips_zero_weights: bool = False  # a zero of `b` adds nothing to the sum, whatever `a` is
+    convolution: Convolution | None = None
 
     @property
     def column(self) -> Var:

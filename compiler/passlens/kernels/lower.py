@@ -24,6 +24,7 @@ from passlens.kernels.description import (
     AnchorResult,
     Attention,
     Buffer,
+    Convolution,
     Core,
     Elements,
     Interleaving,
@@ -180,7 +181,8 @@ class _Lowering:
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
         accumulator = self.scalars.add(AnchorResult(conv.operands.accumulator, "product"))
         skips = isinstance(conv, ops.SparseConv) and conv.operands.accumulator.is_float
-        core = Matmul(group, m, n, k, a, b, accumulator, conv.operands, skips_zero_weights=skips)
+        shape = Convolution(pixels, w.shape[2:], channels, conv.strides, conv.dilations)
+        core = Matmul(group, m, n, k, a, b, accumulator, conv.operands, skips_zero_weights=skips, convolution=shape)
         return core, (image, filter_, *pixel)
 
     def attention(self) -> Kernel:

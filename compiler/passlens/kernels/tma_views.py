@@ -10,9 +10,9 @@ from passlens.ir.types import DType
 from passlens.kernels.dataflow import variables_of
 from passlens.kernels.description import Kernel, Load, Matmul, Store, Value
 
-_ALIGNMENT = 16  # bytes, of the first element and of every stride but the last
+ALIGNMENT = 16  # bytes, of the first element and of every stride but the last
 _MAX_RANK = 5
-_MAX_ELEMENTS = 1 << 30  # positions are int32
+MAX_ELEMENTS = 1 << 30  # positions are int32
 
 
 class StridedArray(Struct, frozen=True):
@@ -50,9 +50,9 @@ def view_of(
     aligned = (access.index.constant, 0 if has_padded_rows else axes[-1].extent, *(strides[axis] for axis in axes[:-1]))
     if (
         not ((buffer.dtype.is_float and buffer.dtype.size <= 4) or buffer.dtype in (DType.I8, DType.U8))
-        or any(each.size > _MAX_ELEMENTS for each in kernel.buffers)
+        or any(each.size > MAX_ELEMENTS for each in kernel.buffers)
         or strides[axes[-1]] != 1
-        or any(count < 0 or count * buffer.dtype.size % _ALIGNMENT for count in aligned)
+        or any(count < 0 or count * buffer.dtype.size % ALIGNMENT for count in aligned)
     ):
         return None
     return StridedArray(access.buffer, access.index.constant, axes, tuple(strides[axis] for axis in axes))
@@ -72,16 +72,18 @@ def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, StridedArray]:
     return {number: view for number, view in enumerate(views) if view}
 
 
-def warp_specialised_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, StridedArray, StridedArray] | None:
-    """Returns the views of both operands and the result, or None if the warp-specialised schedule cannot use them.
-
-    It needs three plain matrices, with both operands contiguous along K, and no further result.
-    """
+def warp_specialised_operands(kernel: Kernel, core: Matmul) -> tuple[StridedArray, StridedArray] | None:
+    """Returns the operands' views if both are plain matrices and contiguous along K, as warp specialisation needs."""
     a = operand_view(kernel, core.a, core.operands, core.batch, (core.m, core.k))
     b = operand_view(kernel, core.b, core.operands, core.batch, (core.k, core.n))
+    if not (a and b) or any(isinstance(atom, Lookup) for axis in (*a.axes, *b.axes) for atom in Index.of(axis).atoms()):
+        return None
+    return (a, b) if a.axes[-1] == b.axes[-1] == core.k else None
+
+
+def warp_specialised_result(kernel: Kernel, core: Matmul) -> StridedArray | None:
+    """Returns the result's view if it is the only one and a plain matrix, as warp specialisation needs."""
     result = view_of(kernel, kernel.stores[0], core.batch, (core.m, core.column))
-    if not (a and b and result) or len(kernel.stores) > 1 or core.skips_zero_weights:
+    if not result or len(kernel.stores) > 1 or core.skips_zero_weights:
         return None
-    if any(isinstance(atom, Lookup) for axis in (*a.axes, *b.axes) for atom in Index.of(axis).atoms()):
-        return None
-    return (a, b, result) if (a.axes[-1], b.axes[-1], result.axes[-1]) == (core.k, core.k, core.column) else None
+    return result if result.axes[-1] == core.column else None

@@ -221,9 +221,15 @@ class CudaDevice(Device):
 
 def _encoded(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
     """Encodes a TMA descriptor. The driver takes axes innermost first, and byte strides for all but the first."""
-    rank = len(tensor_map.shape)
+    rank, box = len(tensor_map.shape), tensor_map.box[::-1]
+    if path := tensor_map.im2col:
+        encode, steps = driver.cuTensorMapEncodeIm2col, (1, *path.steps, 1)
+        copied = [path.lower[::-1], path.upper[::-1], *box[:2]]
+    else:
+        encode, steps = driver.cuTensorMapEncodeTiled, (1,) * rank
+        copied = [[driver.cuuint32_t(side) for side in box]]
     return _call(
-        driver.cuTensorMapEncodeTiled,
+        encode,
         getattr(
             driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{'UINT8' if dtype.size == 1 else _MAP_TYPES[dtype]}"
         ),
@@ -231,8 +237,8 @@ def _encoded(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
         address + tensor_map.offset * dtype.size,
         [driver.cuuint64_t(extent) for extent in tensor_map.shape[::-1]],
         [driver.cuuint64_t(stride * dtype.size) for stride in tensor_map.strides[-2::-1]],
-        [driver.cuuint32_t(side) for side in tensor_map.box[::-1]],
-        [driver.cuuint32_t(1)] * rank,
+        *copied,
+        [driver.cuuint32_t(step) for step in steps[::-1]],
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         driver.CUtensorMapSwizzle(tensor_map.swizzle),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

@@ -38,6 +38,12 @@ def test_a_tensor_map_is_passed_with_its_shape_and_strides(cuda_scenario, tmp_pa
     assert arguments[-7:] == [[128, weights["address"]], [4, 72], [4, 512], [8, 512], [8, 1], [8, 0], [8, 0]]
 
 
+def test_an_im2col_map_is_saved_and_encoded_with_its_innermost_axis_first(cuda_scenario, tmp_path):
+    cuda_scenario("saved_convolution", str(tmp_path / "program.plx"))
+    image = calls(tmp_path, "im2col")[0]
+    assert [image[key] for key in ("lower", "upper", "steps", "box")] == [[0, -1], [-1, -2], [3, 2], [32, 64]]
+
+
 def test_a_cluster_multiplies_the_grid(cuda_scenario, tmp_path):
     cuda_scenario("inference", "v1:m=128,n=128,k=32,warps=4,stages=2,cluster=2", "tf32")
     matmul = calls(tmp_path, "launch")[0]

@@ -173,6 +173,19 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     return CUDA_SUCCESS;
 }
 
+CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                 const cuuint64_t *shape, const cuuint64_t *strides, const int *lower, const int *upper,
+                                 cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps,
+                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+    ENTER;
+    if (rank != 4 || (size_t)address % 16 || strides[0] % 16 || channels > 256) return CUDA_ERROR_INVALID_VALUE;
+    memset(map, 0, sizeof *map);
+    SAY("{\"call\": \"im2col\", \"lower\": [%d, %d], \"upper\": [%d, %d], \"box\": [%u, %u], \"steps\": [%u, %u]}\n",
+        lower[0], lower[1], upper[0], upper[1], channels, pixels, steps[1], steps[2]);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **parameters, void **extra) {
     IN_CONTEXT;
     if (extra || c->blockDimX != function->threads || c->sharedMemBytes > function->shared_limit)
@@ -278,6 +291,7 @@ CUresult cuGetProcAddress(const char *name, void **found, int since, cuuint64_t 
     OFFER(cuCtxPopCurrent); OFFER(cuCtxGetCurrent); OFFER(cuMemGetInfo); OFFER(cuMemAlloc); OFFER(cuMemFree);
     OFFER(cuMemcpyHtoDAsync); OFFER(cuMemcpyDtoHAsync); OFFER(cuMemcpyDtoDAsync); OFFER(cuMemsetD8Async);
     OFFER(cuModuleLoadData); OFFER(cuModuleUnload); OFFER(cuModuleGetFunction); OFFER(cuFuncSetAttribute);
+    OFFER(cuTensorMapEncodeIm2col);
     OFFER(cuTensorMapEncodeTiled); OFFER(cuLaunchKernelEx); OFFER(cuStreamCreate); OFFER(cuStreamSynchronize);
     OFFER(cuStreamBeginCapture); OFFER(cuStreamEndCapture); OFFER(cuGraphInstantiateWithFlags); OFFER(cuGraphDestroy);
     OFFER(cuGraphExecDestroy); OFFER(cuGraphLaunch); OFFER(cuEventCreate); OFFER(cuEventRecord);

@@ -101,6 +101,16 @@ def saved(path):
     np.savez(f"{path}.npz", **feeds)
 
 
+def saved_convolution(path):
+    from tests.support.graphs import Model
+
+    m = Model()
+    y = m.Conv(m.Tanh(m.input(2, 16, 12, 17)), m.weights(8, 16, 3, 3), strides=[2, 3], pads=[1, 0, 0, 2])
+    pins = {"matmul": "v1:m=64,n=16,k=32,warps=4,stages=3,tma=1,im2col=1"}
+    passlens.compile(m.proto(y), "cuda:sm_90", "eager", "fp16", pins=pins).save(path)
+    passlens.load(path).run(m.feeds)
+
+
 def loaded(path):
     passlens.load(path).run(np.load(f"{path}.npz"))
     return sorted({"triton", "onnx", "ziglang"} & set(sys.modules))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -47,7 +48,29 @@ def _map(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
     handles = ([each.handle for each in part] for part in (shape, strides))
     handle = interpreter.TensorDescHandle(base.handle, *handles, list(tensor_map.box), ir.PADDING_OPTION.PAD_ZERO)
     handle.validate()
+    if tensor_map.im2col:
+        handle.materialize_pointers = functools.partial(_im2col_pointers, tensor_map, base.handle, dtype)
     return tl.tensor_descriptor(handle, shape, strides, tl.block_type(base.dtype.element_ty, list(tensor_map.box)))
+
+
+def _im2col_pointers(tensor_map: TensorMap, base: Any, dtype: DType, coordinates: Sequence[Any]) -> tuple[Any, Array]:
+    """Returns the addresses that a copy in TMA's im2col mode reads, and which of them lie within the array."""
+    path = tensor_map.im2col
+    assert path
+    packed, *starts, first_channel = (int(each.data.item()) for each in coordinates)
+    pixels, channels = tensor_map.box[-2:]
+    carry, position = np.arange(pixels)[:, None], [first_channel + np.arange(channels)]
+    axes = zip(starts, tensor_map.shape[1:-1], path.lower, path.upper, path.steps, path.shifts, strict=True)
+    for start, size, lower, upper, step, shift in reversed(list(axes)):
+        stops = range(lower, size + upper, step)
+        carry, stop = np.divmod(carry + stops.index(start), len(stops))
+        position.insert(0, lower + stop * step + (packed >> shift) % 2**path.bits)
+    position.insert(0, packed % 2**path.COORDINATE_BITS + carry)
+    inside, elements = np.ones(tensor_map.box, bool), np.zeros(tensor_map.box, np.int64)
+    for index, size, stride in zip(position, tensor_map.shape, tensor_map.strides, strict=True):
+        inside &= (index >= 0) & (index < size)
+        elements += index * stride
+    return interpreter.TensorHandle(base.data + (elements * dtype.size).astype(np.uint64), base.dtype.scalar), inside
 
 
 def _fix_bfloat16() -> None:

@@ -276,9 +276,8 @@ class TritonEmitter(Emitter):
         start = self.kernel.buffers[tensor_map.pointer].name
         if tensor_map.offset:
             start += f" + {tensor_map.offset}"
-        return (
-            f"# {name}: {start} as {tensor_map.shape} with strides {tensor_map.strides}, in boxes of {tensor_map.box}"
-        )
+        boxes = f"in boxes of {tensor_map.box}" + (f", by {tensor_map.im2col}" if tensor_map.im2col else "")
+        return f"# {name}: {start} as {tensor_map.shape} with strides {tensor_map.strides}, {boxes}"
 
     def body(self) -> list[str]:
         """Returns the lines, without the index vectors that nothing reads. TMA, for example, needs none."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
-from passlens.codegen.triton import float32_parts, tma
+from passlens.codegen.triton import float32_parts, im2col, tma
 from passlens.codegen.triton.deinterleave import give_accumulators, go_to_results
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.language import TileRange, TritonEmitter, type_name
@@ -21,6 +21,7 @@ from passlens.codegen.triton.tile_sums import sum_tile
 from passlens.ir.index import Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Matmul
+from passlens.kernels.im2col import Im2colOperands, im2col_operands
 from passlens.kernels.quantised_weights import terms_in_a_run
 from passlens.kernels.spaces.amd.compute_unit import bf16_parts
 from passlens.kernels.spaces.gpu import SLICE_WIDTH, MatmulConfig, Tma
@@ -40,6 +41,11 @@ class Part(Struct, frozen=True):
 
     accumulator: str
     columns: TileRange
+
+    @property
+    def operand(self) -> str:
+        """The name of the second operand's tile for these columns."""
+        return self.accumulator.replace("product", "b")
 
 
 def tile_count(core: Matmul, config: MatmulConfig) -> int:
@@ -120,7 +126,7 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
     load_scalars(out)
     out.lanes("k_a", config.k, 1)
     out.lanes("k_b", config.k, 0)
-    if in_words := terms_in_a_run(out.kernel, core) is not None:
+    if terms_in_a_run(out.kernel, core) is not None:
         words = word_lanes(core, config.k)
         out.lanes(words.name, words.extent, 0)
     for part in parts:
@@ -132,28 +138,46 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
         )
     if cuts := bf16_parts(core.operands, out.arch):
         out.line(*(f"{part.accumulator}_rest = {part.accumulator}" for part in parts))
-    steps = ceil_div(core.k.extent, config.k)
-    by_tma = bool(config.tma) and config.is_pipelined(steps)
-    with each_step(out, steps) as step:
-        out.step_through(core.k, step, Var("k_a", config.k))
-        write_operand(out, "a", core.a, core, (core.m, core.k), core.k, by_tma)
-        out.step_through(core.k, step, Var("k_b", config.k))
-        b_names = {part.accumulator: part.accumulator.replace("product", "b") for part in parts}
-        for part in parts:
-            out.resume(core.n, part.columns)
-            if in_words:
-                write_quantised_operand(out, b_names[part.accumulator], core, step, config.k)
-            else:
-                write_operand(out, b_names[part.accumulator], core.b, core, (core.k, core.n), core.k, by_tma)
-        for operand in ("a", *b_names.values()):
+    convolution = im2col_operands(out.kernel, core) if config.im2col else None
+    steps = convolution.steps(config.k) if convolution else ceil_div(core.k.extent, config.k)
+    needed = im2col.needed_steps(out, core, convolution, steps) if convolution and not config.persist else None
+    with each_step(out, steps, needed) as step:
+        if convolution:
+            _load_tap(out, core, config, parts, step, convolution)
+        else:
+            _load_operands(out, core, config, parts, step)
+        for operand in ("a", *(part.operand for part in parts)):
             float32_parts.cut(out, operand, cuts)
-        for accumulator, b in b_names.items():
+        for accumulator, b in ((part.accumulator, part.operand) for part in parts):
             if cuts:
                 float32_parts.multiply(out, accumulator, "a", b, cuts)
             else:
                 out.line(f"{accumulator} = tl.dot(a, {b}, {accumulator}{out.input_precision(core.operands)})")
     for part in parts if cuts else ():
         float32_parts.add_rest(out, part.accumulator)
+
+
+def _load_operands(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Sequence[Part], step: Var) -> None:
+    by_tma = bool(config.tma) and config.is_pipelined(step.extent)
+    out.step_through(core.k, step, Var("k_a", config.k))
+    write_operand(out, "a", core.a, core, (core.m, core.k), core.k, by_tma)
+    out.step_through(core.k, step, Var("k_b", config.k))
+    for part in parts:
+        out.resume(core.n, part.columns)
+        if terms_in_a_run(out.kernel, core) is not None:
+            write_quantised_operand(out, part.operand, core, step, config.k)
+        else:
+            write_operand(out, part.operand, core.b, core, (core.k, core.n), core.k, by_tma)
+
+
+def _load_tap(
+    out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Sequence[Part], step: Var, operands: Im2colOperands
+) -> None:
+    out.line(f"a = {im2col.as_tile(out, im2col.image_copy(out, core, operands, step, config.k))}")
+    for part in parts:
+        out.resume(core.n, part.columns)
+        copy = im2col.filters_copy(out, part.operand, core, operands, step, config.k)
+        out.line(f"{part.operand} = {im2col.as_tile(out, copy)}.T")
 
 
 def _column_slices(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:

@@ -14,6 +14,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.machine_code import sass
 from passlens.codegen.triton.eviction import with_eviction_hints
+from passlens.codegen.triton.im2col_ptx import with_im2col_copies
 from passlens.codegen.triton.toolchain import Lowering, number_in_report
 from passlens.codegen.triton.wgmma_waits import with_safe_waits
 from passlens.errors import TargetError
@@ -47,7 +48,7 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
     ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
     ptx = ptx if source.is_gluon else with_safe_waits(ptx)  # Gluon schedules write their own waits
-    log.texts["assembly"] = ptx = with_eviction_hints(_with_masked_bytes(ptx), source)
+    log.texts["assembly"] = ptx = with_eviction_hints(with_im2col_copies(_with_masked_bytes(ptx), source), source)
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
     registers = number_in_report(r"Used (\d+) registers", report)

@@ -18,9 +18,12 @@ from passlens.kernels.tma_views import operand_view
 
 
 @contextlib.contextmanager
-def each_step(out: TritonEmitter, count: int) -> Iterator[Var]:
-    """Opens a loop of `count` steps, or no loop for a single step, and yields its variable."""
-    with out.block([f"for step in range({count}):"], "step") if count > 1 else contextlib.nullcontext():
+def each_step(out: TritonEmitter, count: int, bounds: str | None = None) -> Iterator[Var]:
+    """Opens a loop of `count` steps, or no loop for a single step, and yields its variable.
+
+    `bounds` are the arguments of a range that takes only some of the steps.
+    """
+    with out.block([f"for step in range({bounds or count}):"], "step") if count > 1 else contextlib.nullcontext():
         yield Var("step", count)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
-from passlens.codegen.triton import gluon, tma
+from passlens.codegen.triton import gluon, im2col, tma
 from passlens.codegen.triton.deinterleave import give_accumulators, go_to_results
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.language import TritonEmitter, type_name
@@ -17,8 +17,9 @@ from passlens.codegen.triton.matmul import tile_count, tile_position
 from passlens.ir.index import Index, Var
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Kernel, Matmul
+from passlens.kernels.im2col import im2col_operands
 from passlens.kernels.spaces.gpu import MatmulConfig
-from passlens.kernels.tma_views import warp_specialised_views
+from passlens.kernels.tma_views import warp_specialised_operands, warp_specialised_result
 from passlens.runtime.binary import TensorMap
 
 _RING = "a_slots, b_slots, filled, emptied"
@@ -31,12 +32,14 @@ class _WarpSpecialisedMatmul:
 
     def __init__(self, kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> None:
         self.kernel, self.core, self.config, self.arch = kernel, core, config, arch
-        self.tiles, self.steps = tile_count(core, config), ceil_div(core.k.extent, config.k)
+        self.convolution = im2col_operands(kernel, core) if config.im2col else None
+        self.tiles = tile_count(core, config)
+        self.steps = self.convolution.steps(config.k) if self.convolution else ceil_div(core.k.extent, config.k)
         self.grid = min(self.tiles, arch.units)
         self.maps: dict[str, TensorMap] = {}
-        views = warp_specialised_views(kernel, core)
-        assert views
-        self.a, self.b, self.result = views
+        result = warp_specialised_result(kernel, core)
+        assert result
+        self.result = result
 
     def _start(self) -> gluon.GluonEmitter:
         out = gluon.GluonEmitter(self.kernel, self.arch)
@@ -51,23 +54,34 @@ class _WarpSpecialisedMatmul:
 
     def producer(self) -> list[str]:
         """Returns the producer's body, which waits for an empty slot and starts the TMA loads that fill it."""
-        out, core, config = self._start(), self.core, self.config
+        out, config = self._start(), self.config
         out.line("count = 0")
         with out.block([f"for tile in range(gl.program_id(0), {self.tiles}, {self.grid}):"], "tile"):
             self._go_to_tile(out)
             with out.block([f"for step in range({self.steps}):"], "step"):
-                out.tile(core.k, config.k, 1, Index.of(Var("step", self.steps)))
+                copies = self._copies(out, Var("step", self.steps))
                 out.line(
                     f"slot = count % {config.stages}",
                     f"mbarrier.wait(emptied.index(slot), (count // {config.stages} + 1) % 2)",
                     "mbarrier.expect(filled.index(slot), a_tiles.block_type.nbytes + b_tiles.block_type.nbytes)",
                 )
-                for name, view, tile in (("a", self.a, (core.m, core.k)), ("b", self.b, (core.n, core.k))):
-                    tiles, position, _ = tma.describe(out, name, view, tile)
+                for name, (tiles, position) in zip("ab", copies, strict=True):
                     slot = f"{name}_slots.index(slot)"
                     out.line(f"tma.async_copy_global_to_shared({tiles}, {position}, filled.index(slot), {slot})")
                 out.line("count += 1")
         return out.body()
+
+    def _copies(self, out: TritonEmitter, step: Var) -> list[im2col.Copy]:
+        """Describes the copies of both operands for one step."""
+        core, depth = self.core, self.config.k
+        if operands := self.convolution:
+            image = im2col.image_copy(out, core, operands, step, depth)
+            return [image, im2col.filters_copy(out, "b", core, operands, step, depth)]
+        views = warp_specialised_operands(self.kernel, core)
+        assert views
+        out.tile(core.k, depth, 1, Index.of(step))
+        sides = zip("ab", views, (core.m, core.n), strict=True)
+        return [tma.describe(out, name, view, (side, core.k))[:2] for name, view, side in sides]
 
     def consumer(self) -> list[str]:
         """Returns a consumer's body, which multiplies each of its tiles and then runs the tile's epilogue."""

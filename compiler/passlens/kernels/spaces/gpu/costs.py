@@ -74,6 +74,38 @@ class SlicedKCosts(Struct, frozen=True):
     one_row_width: int
 
 
+class Im2colCosts(Struct, frozen=True):
+    """The costs of a convolution whose image TMA loads, in nanoseconds on one multiprocessor."""
+
+    # One step along K.
+    line: float  # for TMA to copy 128 bytes of one pixel or filter
+    half_line: float
+    cache_byte: float  # while all multiprocessors load from the L2 cache
+    flop_rate: float
+    two_dots_penalty: float
+    two_groups_penalty: float  # for two warp groups, which wait for each other at every step
+    shared_byte: float  # for each byte of the image that the tensor cores read
+    issue: float  # the least time of a step, in which one warp issues the copies between its multiplications
+    specialised_issue: float
+    load_latency: float  # falls with the square of the steps that loads are issued ahead
+    skipped_weight: float  # how much of the time of taps that are all padding is saved
+
+    # The epilogue, counted in plain elements.
+    operation_weight: float
+    operand_weight: float
+    element: float
+    warp_element: float
+
+    # Starting a block, and further launches.
+    block_start: float
+    stage_start: float
+    next_tile: float
+    peeled_launch: float
+    peeled_term: float  # the few blocks of the peeled rows take all of K in turn
+    peeled_penalty: float
+    warp_specialisation_penalty: float  # it takes nearly twice as long to build
+
+
 class AttentionCosts(Struct, frozen=True):
     """The costs of an attention, in arbitrary units.
 
@@ -108,6 +140,7 @@ class GpuCosts(Struct, frozen=True):
 
     matmul: MatmulCosts
     sliced: SlicedKCosts
+    im2col: Im2colCosts
     attention: AttentionCosts
     multiprocessor: Multiprocessor
 
@@ -158,6 +191,31 @@ H100 = GpuCosts(
         term_of_a_warp=64,
         row_elements=16 * 4096,
         one_row_width=1024,
+    ),
+    # Fitted to sweeps of about 40 convolutions, each timed alone.
+    Im2colCosts(
+        line=0.215,
+        half_line=0.74,
+        cache_byte=0.0092,
+        flop_rate=11700,
+        two_dots_penalty=1.65,
+        two_groups_penalty=1.33,
+        shared_byte=0.0055,
+        issue=115,
+        specialised_issue=53,
+        load_latency=250,
+        skipped_weight=0.7,
+        operation_weight=0.56,
+        operand_weight=2.5,
+        element=0.025,
+        warp_element=0.051,
+        block_start=1800,
+        stage_start=14,
+        next_tile=470,
+        peeled_launch=800,
+        peeled_term=2.2,
+        peeled_penalty=2.8,
+        warp_specialisation_penalty=1.1,
     ),
     AttentionCosts(
         step_latency=400,

@@ -29,7 +29,7 @@ from passlens.kernels.spaces.gpu.matmul_estimate import MatmulEstimate
 from passlens.kernels.spaces.gpu.matrix_config import why_not_for_nvidia
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid
-from passlens.kernels.tma_views import epilogue_views, view_of, warp_specialised_views
+from passlens.kernels.tma_views import epilogue_views, view_of, warp_specialised_operands, warp_specialised_result
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _WHOLE_LINE = 128  # bytes
@@ -45,7 +45,7 @@ class MatmulSpace(MatmulEstimate):
 
     def configs(self) -> Iterator[MatmulConfig]:
         configs = POINTER_CONFIGS + TMA_CONFIGS if self._tma_operand_count else POINTER_CONFIGS
-        if self._suits_warp_specialisation:
+        if self._suits_warp_specialisation(im2col=0):
             configs += WARP_SPECIALISED_CONFIGS
         if self.core.n.extent <= 64:
             configs += FEW_FILTER_CONFIGS
@@ -78,9 +78,11 @@ class MatmulSpace(MatmulEstimate):
         fills_tiles = min(core.m.extent, core.n.extent) >= 2 * _WIDE_TILE.n
         return fills_tiles and core.k.extent >= _LONG_K and self.blocks(_WIDE_TILE) >= 2 * self.arch.units
 
-    @functools.cached_property
-    def _suits_warp_specialisation(self) -> bool:
-        return self.arch.has_warp_specialisation and warp_specialised_views(self.kernel, self.core) is not None
+    def _suits_warp_specialisation(self, im2col: int) -> bool:
+        has_operands = im2col or warp_specialised_operands(self.kernel, self.core)
+        return bool(
+            self.arch.has_warp_specialisation and has_operands and warp_specialised_result(self.kernel, self.core)
+        )
 
     @property
     def size_class(self) -> str:
@@ -129,7 +131,7 @@ class MatmulSpace(MatmulEstimate):
                 SkipKind.DOES_NOT_APPLY,
                 f"m=1 (a GEMV) is for up to {GEMV_ROWS} rows; this matmul has {self.core.m.extent}",
             )
-        if config.teams and not self._suits_warp_specialisation:
+        if config.teams and not self._suits_warp_specialisation(config.im2col):
             reason = "warp specialisation needs an sm_90 GPU, and operands and a single result that TMA can copy"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if self.core.operands.are_8_bit and config.k < 2 * MIN_TILE:

@@ -26,6 +26,8 @@ class MatmulConfig(MatrixConfig, frozen=True):
     `teams` selects warp specialisation. One producer warp of a persistent block only loads, and that many consumer warp
     groups of `warps` warps take alternate tiles.
 
+    With `im2col`, TMA loads a convolution's image, and a step takes up to k channels of one tap.
+
     `sliced` selects sliced-K. Each warp computes the whole tile over its own slice of every step, and `stages` steps
     are loaded ahead.
 
@@ -47,6 +49,7 @@ class MatmulConfig(MatrixConfig, frozen=True):
     peel: int = 0
     teams: int = 0
     sliced: int = 0
+    im2col: int = 0
 
     @property
     def is_gemv(self) -> bool:
@@ -64,6 +67,8 @@ class MatmulConfig(MatrixConfig, frozen=True):
             return self._not_a_power_of_two(1, "n", "warps") or self._not_a_power_of_two(MIN_TILE, "k")
         if self.sliced:
             return self._why_sliced_k_malformed()
+        if self.im2col > 1 or (self.im2col and (not self.tma or self.split > 1 or max(self.m, self.n, self.k) > 256)):
+            return "im2col must be 0 or 1, and needs tma, no split, and m, n and k of at most 256"
         if self.teams:
             return self._why_warp_specialisation_malformed()
         third = power_of_two(self.n // 3)
@@ -88,8 +93,9 @@ class MatmulConfig(MatrixConfig, frozen=True):
         )
 
     def _why_warp_specialisation_malformed(self) -> str | None:
-        if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL, teams=self.teams):
-            return "teams needs tma=2, and takes no split, and no other field but m, n, k, warps and stages"
+        plain = MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL)
+        if replace(self, teams=0, im2col=0) != plain:
+            return "teams needs tma=2, and takes no split, and no other field but m, n, k, warps, stages and im2col"
         if self.teams > 2 or self.warps != 4 or self.m < 64 or self.stages < 2:
             return "teams must be 1 or 2, and needs warps=4, m of 64 or more, and 2 stages or more"
         if max(self.m, self.n, self.k) > 256:
@@ -152,6 +158,29 @@ def _few_filter_configs() -> Iterator[MatmulConfig]:
         yield MatmulConfig(m, n, 64, warps, 3)
 
 
+def _im2col_configs() -> Iterator[MatmulConfig]:
+    config = functools.partial(MatmulConfig, tma=Tma.ALL, im2col=1)
+    small = (64, 16, 4), (64, 32, 4), (64, 64, 4), (64, 128, 4), (128, 32, 4), (128, 64, 4)
+    large = (128, 96, 4), (128, 128, 4), (128, 192, 8), (128, 256, 8), (256, 32, 4), (256, 64, 4), (256, 128, 8)
+    for (m, n, warps), (k, stages) in itertools.product(small + large, ((32, 4), (32, 6), (64, 3), (64, 4), (64, 6))):
+        yield config(m, n, k, warps, stages)
+    for (m, n, warps), (k, stages) in itertools.product(small, ((128, 3), (128, 4), (256, 3))):
+        yield config(m, n, k, warps, stages)
+    persistent = (
+        *((64, 128, 64, 4, 4, 2), (128, 64, 64, 4, 4, 2), (128, 128, 64, 4, 3, 2), (128, 128, 64, 4, 5, 1)),
+        *((128, 256, 64, 8, 4, 1), (256, 64, 64, 4, 4, 1), (256, 64, 32, 4, 5, 1)),
+    )  # fmt: skip
+    for *fields, persist in persistent:
+        yield config(*fields, persist=persist)
+    for *fields, persist in ((128, 64, 64, 4, 3, 0), (128, 128, 64, 4, 3, 0), (128, 128, 64, 4, 3, 2)):
+        yield config(*fields, persist=persist, peel=1)
+    yield config(128, 256, 64, 8, 4, peel=1)
+    for m, n, k, stages in ((128, 128, 64, 5), (256, 64, 64, 4), (128, 64, 64, 8), (256, 64, 32, 7), (256, 32, 32, 8)):
+        yield config(m, n, k, 4, stages, teams=2)
+    for m, n, k, stages in ((64, 64, 64, 8), (64, 128, 64, 8), (128, 64, 64, 8), (128, 64, 32, 8)):
+        yield config(m, n, k, 4, stages, teams=1)
+
+
 @functools.cache
 def for_8_bit_operands(configs: tuple[MatmulConfig, ...]) -> tuple[MatmulConfig, ...]:
     """Doubles each config's k, since 8-bit tiles take half the memory. Configs with k=64 also stay, for a short K."""
@@ -161,3 +190,4 @@ def for_8_bit_operands(configs: tuple[MatmulConfig, ...]) -> tuple[MatmulConfig,
 
 WARP_SPECIALISED_CONFIGS, FEW_FILTER_CONFIGS = tuple(_warp_specialised_configs()), tuple(_few_filter_configs())
 POINTER_CONFIGS, TMA_CONFIGS = tuple(_pointer_configs()), tuple(_tma_configs())
+IM2COL_CONFIGS = tuple(_im2col_configs())

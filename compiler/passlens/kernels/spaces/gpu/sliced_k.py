@@ -11,7 +11,7 @@ from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.dataflow import is_constant
 from passlens.kernels.description import Load
-from passlens.kernels.spaces.gpu.matmul import MatmulSpace
+from passlens.kernels.spaces.gpu.convolution import ConvolutionSpace
 from passlens.kernels.spaces.gpu.matmul_configs import LOADED_LINES, LOADED_TERMS, MatmulConfig
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, oversized
@@ -23,7 +23,7 @@ _OTHER_REGISTERS = 32  # what a thread needs beside its weights and its accumula
 _LAST = 1e12  # larger than any other schedule's estimate
 
 
-class SlicedKSpace(MatmulSpace):
+class SlicedKSpace(ConvolutionSpace):
     """The pipelined GEMM configs, and also the sliced-K ones for a matmul with a small M and a long K."""
 
     def configs(self) -> Iterator[MatmulConfig]:
