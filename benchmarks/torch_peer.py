@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +18,8 @@ from passlens.profile.record import Profile, Verdict
 from passlens.profile.recorder import Recorder
 from passlens_app.jobs.runner import shared_answers_file
 
+_BUILDERS = 3
+
 
 def profile_together(exports: Mapping[str, Path], options: Options) -> Iterator[tuple[str, Profile | str]]:
     """Compiles these models at the same time, and then times and verifies one at a time.
@@ -24,6 +27,8 @@ def profile_together(exports: Mapping[str, Path], options: Options) -> Iterator[
     Yields each model's name with a profile of its run, or with the reason why it has none.
     """
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # so that PyTorch's process finds the models
+    if len(exports) > 1:  # each would start a builder for every core
+        options = dataclasses.replace(options, jobs=_BUILDERS)
     recorders = {model: Recorder(options) for model in exports}
     with contextlib.ExitStack() as processes, ThreadPoolExecutor(len(exports)) as threads:
 
