@@ -16,6 +16,7 @@ from passlens.kernels.bias_loads import bias_views, tile_load_sizes
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.padding_masks import with_padding_mask
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
@@ -234,7 +235,13 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         if core.softmax_qdq and self._steps(config) > 1:
             block *= 2  # it makes two passes over the keys
         tail = costs.tail_launch + costs.tail_part * parts if parts > 1 else 0
-        return per_unit * (block + costs.block_start) + tail - config.stages  # on a tie, prefer the deeper pipeline
+        # On a tie, prefer the deeper pipeline. Beside a padding mask's second loop, ptxas does better with TMA.
+        preference = config.stages + (config.tma == Tma.ALL and self._has_small_heads_and_padding) / 2
+        return per_unit * (block + costs.block_start) + tail - preference
+
+    @functools.cached_property
+    def _has_small_heads_and_padding(self) -> bool:
+        return self.core.depth.extent <= 64 and with_padding_mask(self.kernel, self.core, None, 64)[1] is not None
 
     def effect(self, config: AttentionConfig) -> object:
         config = replace(config, split=self.kv_splits(config))
