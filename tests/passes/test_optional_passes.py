@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from passlens.passes import pipeline
 from passlens.passes.conv import align_channels
+from passlens.passes.fusion import fuse_prologues
 from passlens.passes.matmul import align_products
 from passlens.passes.memory import copy_strided_operands
 from passlens.platforms.gpu import TritonBackEnd
@@ -13,6 +14,7 @@ from tests.support.attention_graphs import MASKS
 from tests.support.concat_graphs import branches
 from tests.support.conv_graphs import inception, split_block, transition
 from tests.support.harness import GPU_TARGETS, Case, check
+from tests.support.image_graphs import neck, preactivated
 from tests.support.loop_graphs import gated_cell, sliced_steps
 from tests.support.matmul_graphs import WIDTH, chunked, gated, layer_norm, rms_norm
 from tests.support.operand_graphs import experts, flattened
@@ -102,6 +104,7 @@ GRAPHS = {
     "concat_in_place": (Case(branches), "fp16"),
     "copy_returned_factors": (Case(returned_keys), "fp16"),
     "copy_strided_operands": (Case(lambda m: flattened(m, (2, 16, 9), [0, 2, 1])), "native"),
+    "defer_upsampling": (Case(neck), "native"),
     "drop_unused_rows": (Case(last_row), "native"),
     "eliminate_common_subexpressions": (Case(repeated_work), "native"),
     "find_bands": (Case(MASKS["window"][0]), "native"),
@@ -116,6 +119,7 @@ GRAPHS = {
     "merge_convolutions": (Case(inception), "native"),
     "reorder_pools": (Case(transition), "native"),
     "fuse_horizontal": (Case(self_attention), "native"),
+    "fuse_prologues": (Case(preactivated), "fp16"),
     "group_tokens": (Case(lambda m: experts(m, 3, count=2, depth=16, columns=4)), "native"),
     "move_quantisers": (quantised(lambda m: two_layers(m, np.uint8, rows=5)), "native"),
     "multiply_levels": (quantised(lambda m: two_layers(m, rows=5)), "native"),
@@ -143,6 +147,7 @@ def small_graphs_are_worth_it(monkeypatch):
     monkeypatch.setattr(align_channels, "_LEAST_WORK", 1)
     monkeypatch.setattr(align_products, "_LEAST_WORK", 1)
     monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
+    monkeypatch.setattr(fuse_prologues, "_LEAST_PIXELS", 1)
 
 
 @pytest.mark.usefixtures("small_graphs_are_worth_it")

@@ -19,6 +19,7 @@ from passlens.passes.attention.fuse_attention import fuse_attention
 from passlens.passes.attention.fuse_relative_positions import fuse_relative_positions
 from passlens.passes.base import Pass
 from passlens.passes.conv.align_channels import align_channels
+from passlens.passes.conv.defer_upsampling import defer_upsampling
 from passlens.passes.conv.fold_batch_norm import fold_batch_norm
 from passlens.passes.conv.fold_upsampling import fold_upsampling
 from passlens.passes.conv.merge_convolutions import merge_convolutions
@@ -29,6 +30,7 @@ from passlens.passes.fusion.fuse_epilogues import fuse_epilogues
 from passlens.passes.fusion.fuse_gathers import fuse_gathers
 from passlens.passes.fusion.fuse_ordering import fuse_ordering
 from passlens.passes.fusion.fuse_pointwise import fuse_pointwise
+from passlens.passes.fusion.fuse_prologues import fuse_prologues
 from passlens.passes.fusion.fuse_reduce import fuse_reduce
 from passlens.passes.fusion.share_kernels import share_kernels
 from passlens.passes.fusion.split_reduce import split_reduce
@@ -95,6 +97,7 @@ OPTIMISE: dict[str, Pass] = {
 }
 
 FUSE: dict[str, Pass] = {
+    "defer_upsampling": defer_upsampling,
     "fold_upsampling": fold_upsampling,
     "split_joined_images": split_joined_images,
     "prepare_convolutions": prepare_convolutions,
@@ -118,6 +121,7 @@ FUSE: dict[str, Pass] = {
     "shorten_quantisers": shorten_quantisers,
     "share_kernels": share_kernels,
     "concat_in_place": concat_in_place,
+    "fuse_prologues": fuse_prologues,
     "skip_padding": skip_padding,
 }
 
