@@ -56,3 +56,19 @@ def test_sampling_loads_a_pixels_channels_as_vectors():
     (sampling,) = (problem for problem in profile.runs[0].problems if problem.name.startswith("reduce"))
     assembly = profile.artifacts[sampling.winner.artifacts["assembly"]]
     assert "ld.global.v4.b32" in assembly and "ld.global.b16" not in assembly
+
+
+def pixel_shuffle(m, scale):
+    return conv(m, m.Relu(m.DepthToSpace(image(m, 2, 9 * scale**2, 3, 5), blocksize=scale, mode="CRD")), 9, 8)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("scale", [2, 3])
+def test_a_pixel_shuffle_after_a_convolution(scale, target):
+    check(Case(lambda m: pixel_shuffle(m, scale)), target)
+
+
+def test_a_convolution_stores_a_shuffled_pixels_channels_together():
+    m = Model()
+    kernel = list(find_problems(after(m, pixel_shuffle(m, 2))))[-2].kernel
+    assert [store.index.stride(kernel.core.n) for store in kernel.stores] == [1]

@@ -1,6 +1,7 @@
 """Rewrites the convolutions that would make poor implicit GEMMs.
 
-These are depthwise convolutions, those with small groups or few filters, and those that read a model input.
+These are depthwise convolutions, those with small groups or few filters, those that read a model input, and those
+before a pixel shuffle.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from passlens.ir.ops import Fn
 from passlens.ir.quantisation import is_quantised_weight
 from passlens.ir.views import under_views
 from passlens.passes.base import Context
+from passlens.passes.conv.pixel_shuffle import order_filters_by_phase
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import dequantised_value, evaluate_constant
 
@@ -29,6 +31,7 @@ def prepare_convolutions(graph: Graph, context: Context) -> Graph:
         merge_small_groups,
         pad_input_image,
         pair_output_pixels,
+        order_filters_by_phase,
         evaluate_constant,
     )
 
