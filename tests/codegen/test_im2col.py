@@ -87,7 +87,7 @@ MANY_TILES = convolution((2, 16, 33, 35), 64, (2, 1), pads=[1, 0, 0, 0], pooled=
     [
         "v1:m=16,n=64,k=16,warps=4,stages=3,tma=2,persist=1,im2col=1",
         "v1:m=16,n=64,k=16,warps=4,stages=3,tma=2,persist=1,peel=1,im2col=1",
-        "v1:m=256,n=48,k=128,warps=8,stages=2,tma=1,im2col=1",
+        "v1:m=256,n=48,k=32,warps=8,stages=2,tma=1,im2col=1",
     ],
 )
 def test_other_schedules_are_right(config, target):
