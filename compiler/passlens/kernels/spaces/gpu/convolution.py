@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.config import ceil_div
+from passlens.kernels.description import Apply
 from passlens.kernels.im2col import Im2colOperands, im2col_operands
 from passlens.kernels.spaces.gpu.matmul import MatmulSpace
 from passlens.kernels.spaces.gpu.matmul_configs import IM2COL_CONFIGS, MatmulConfig, for_8_bit_operands
@@ -22,6 +23,8 @@ _APART = 1e9  # larger than any estimate of a pipelined GEMM
 _LONG_SUM, _FEW_WAVES, _FEW_ROWS = 512, 2, 0.05
 _SINGLE_STEP = MatmulConfig(64, 32, 256, 4, 3)
 _PEELED = MatmulConfig(128, 128, 64, 8, 3, tma=Tma.ALL, peel=1)
+# By size class, the fastest configs with a prologue on an H100. The estimate does not know that each tile repeats it.
+_PROLOGUE_CONFIGS = {"medium": MatmulConfig(64, 64, 128, 4, 3), "large": MatmulConfig(64, 128, 32, 4, 4)}
 
 
 class ConvolutionSpace(MatmulSpace):
@@ -70,6 +73,8 @@ class ConvolutionSpace(MatmulSpace):
     def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
         if self._single_step:
             return [x for x in ranked if x != self._single_step][:1]
+        if self._has_prologue:
+            return [_PROLOGUE_CONFIGS[self.size_class]]
         if not self._suits_im2col:
             return super().other_picks(ranked) + self._peeled_pick()
         tiles: dict[tuple[int, ...], MatmulConfig] = {}
@@ -79,6 +84,13 @@ class ConvolutionSpace(MatmulSpace):
         if not self._prefers_im2col:
             return list(tiles.values())[:1]
         return list(tiles.values())[: 1 + _OTHER_TILES] + [x for x in ranked if not x.im2col][:1]
+
+    @property
+    def _has_prologue(self) -> bool:
+        """Returns whether a convolution of many pixels computes its first operand, as after a batch norm."""
+        core = self.core
+        is_computed = core.convolution is not None and isinstance(self.kernel.values[core.a], Apply)
+        return is_computed and core.operands.dtype.is_half and self.size_class in _PROLOGUE_CONFIGS
 
     def _peeled_pick(self) -> list[MatmulConfig]:
         """Returns a config that peels off the few pixels by which a 1x1 convolution spills into another wave."""
