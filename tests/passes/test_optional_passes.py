@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from passlens.passes import pipeline
-from passlens.passes.conv import align_channels
-from passlens.passes.fusion import fuse_prologues
+from passlens.passes.conv import align_channels, fuse_prologues
 from passlens.passes.matmul import align_products
 from passlens.passes.memory import copy_strided_operands
 from passlens.platforms.gpu import TritonBackEnd

@@ -2,7 +2,7 @@
 
 import pytest
 
-from passlens.passes.fusion import fuse_prologues
+from passlens.passes.conv import fuse_prologues
 from tests.support.harness import GPU_TARGETS, Case, check
 from tests.support.image_graphs import conv, image, preactivated
 

@@ -98,14 +98,18 @@ def bytes_through_shared_memory(m):
     return m.MatMul(rounded(m, m.Mul(m.Flatten(x), m.normal(256)), size=8), weights(m, 256, 16))
 
 
+THROUGH_SHARED_MEMORY = {"reduce": "v1:rows=256,warps=4,columns=1,strip=8"}
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_stored_byte_keeps_its_bits(target):
-    run(bytes_through_shared_memory, target)
+    run(bytes_through_shared_memory, target, pins={} if target == "cpu" else THROUGH_SHARED_MEMORY)
 
 
 def test_ptxas_does_not_convert_a_stored_byte():
     m = Model(21)
-    profile = passlens.compile(m.proto(bytes_through_shared_memory(m)), target="cuda:sm_90", mode="eager").profile
+    proto = m.proto(bytes_through_shared_memory(m))
+    profile = passlens.compile(proto, target="cuda:sm_90", mode="eager", pins=THROUGH_SHARED_MEMORY).profile
     (problem,) = (each for each in profile.runs[0].problems if each.name.startswith("depthwise"))
     ptx = profile.artifacts[problem.winner.artifacts["assembly"]]
     assert "st.shared.b8" in ptx

@@ -22,6 +22,7 @@ from passlens.passes.conv.align_channels import align_channels
 from passlens.passes.conv.defer_upsampling import defer_upsampling
 from passlens.passes.conv.fold_batch_norm import fold_batch_norm
 from passlens.passes.conv.fold_upsampling import fold_upsampling
+from passlens.passes.conv.fuse_prologues import fuse_prologues
 from passlens.passes.conv.merge_convolutions import merge_convolutions
 from passlens.passes.conv.prepare_convolutions import prepare_convolutions
 from passlens.passes.conv.reorder_pools import reorder_pools
@@ -30,7 +31,6 @@ from passlens.passes.fusion.fuse_epilogues import fuse_epilogues
 from passlens.passes.fusion.fuse_gathers import fuse_gathers
 from passlens.passes.fusion.fuse_ordering import fuse_ordering
 from passlens.passes.fusion.fuse_pointwise import fuse_pointwise
-from passlens.passes.fusion.fuse_prologues import fuse_prologues
 from passlens.passes.fusion.fuse_reduce import fuse_reduce
 from passlens.passes.fusion.share_kernels import share_kernels
 from passlens.passes.fusion.split_reduce import split_reduce
