@@ -77,6 +77,13 @@ def test_the_tail_of_a_split_kv_leaves_the_norm_alone(target):
     check(Case(lambda m: attend(m, rms_norm, tokens=20), kernels=3), target, precision="fp16", pins=pins)
 
 
+def test_heads_in_slices_take_a_rotary_embedding_and_refuse_a_norm():
+    pins = {"attention": "v1:queries=32,keys=32,warps=4,stages=1,head=16"}
+    check(Case(lambda m: attend(m, lambda m, x: x), kernels=3), "interpreter", precision="fp16", pins=pins)
+    with pytest.raises(passlens.Error, match="computes the norm of its queries takes its heads whole"):
+        check(Case(lambda m: attend(m, rms_norm)), "interpreter", precision="fp16", pins=pins)
+
+
 def test_a_norm_over_the_tokens_keeps_its_kernel():
     def across(m, x):
         turned = m.Transpose(x, perm=[0, 3, 2, 1])
@@ -116,6 +123,12 @@ def test_a_padded_prompt_builds_with_warp_specialisation():
     (run,) = passlens.compile(PROMPT.prepared[0], "cuda:sm_90", "eager", "fp16", pins=TEAMS).profile.runs
     (winner,) = (problem.winner for problem in run.problems if problem.family == "attention")
     assert (winner.block, winner.spill_bytes) == (384, 0)
+
+
+def test_too_few_keys_for_a_causal_mask_are_named_as_the_cause():
+    pins = {"attention": TEAMS["attention"].replace("keys=128", "keys=64")}
+    with pytest.raises(passlens.Error, match="under a causal mask, warp specialisation needs keys=128 or a multiple"):
+        passlens.compile(PROMPT.prepared[0], "cuda:sm_90", "eager", "fp16", pins=pins)
 
 
 @pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")

@@ -15,7 +15,7 @@ from passlens.kernels.attention_masks import logit_scale, with_window_mask_for_t
 from passlens.kernels.bias_loads import bias_views, tile_load_sizes
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
-from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.description import Attention, Kernel, Reduced
 from passlens.kernels.padding_masks import with_padding_mask
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
@@ -190,14 +190,24 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
         if config.teams and not self._for_teams(config):
-            reason = "warp specialisation needs an sm_90 GPU, half-precision operands that TMA can copy, and no keys "
-            return SkipReason(SkipKind.DOES_NOT_APPLY, reason + "to skip but those that a causal mask surely hides")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, self._why_not_for_teams(config))
         if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
+        if config.head and any(isinstance(value, Reduced) for value in self.kernel.values):
+            reason = "an attention that computes the norm of its queries takes its heads whole"
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if config.head and (self.core.softmax_qdq or self.core.operands.are_8_bit or self.core.relative_terms):
             reason = "an attention that is quantised, or has relative position terms, takes its heads whole"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         return why_tma_invalid(config.tma, self.arch) or why_not_for_nvidia(config, self.arch)
+
+    def _why_not_for_teams(self, config: AttentionConfig) -> str:
+        if self._for_teams(replace(config, keys=config.queries)):
+            return f"under a causal mask, warp specialisation needs keys={config.queries} or a multiple"
+        return (
+            "warp specialisation needs an sm_90 GPU, half-precision operands that TMA can copy, and no keys to skip "
+            f"but those that a causal mask surely hides, after a multiple of {config.queries} past keys"
+        )
 
     @property
     def size_class(self) -> str:
