@@ -173,7 +173,7 @@ def test_a_budget_alone_tunes_in_the_space_of_max(passlens_command, small_model)
 
 def test_the_self_test_passes_here_and_needs_a_device(passlens_command):
     done = passlens_command("doctor", "--self-test", "--target", "cpu")
-    assert (done.returncode, "39 of 39 checks passed" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "40 of 40 checks passed" in done.stdout) == (0, True), done.stdout
     assert_refused(passlens_command("doctor", "--self-test", "--target", "cuda:sm_87"), "no sm_87 device to test")
 
 
