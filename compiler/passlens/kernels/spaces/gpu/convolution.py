@@ -23,8 +23,6 @@ _APART = 1e9  # larger than any estimate of a pipelined GEMM
 _LONG_SUM, _FEW_WAVES, _FEW_ROWS = 512, 2, 0.05
 _SINGLE_STEP = MatmulConfig(64, 32, 256, 4, 3)
 _PEELED = MatmulConfig(128, 128, 64, 8, 3, tma=Tma.ALL, peel=1)
-# By size class, the fastest configs with a prologue on an H100. The estimate does not know that each tile repeats it.
-_PROLOGUE_CONFIGS = {"medium": MatmulConfig(64, 64, 128, 4, 3), "large": MatmulConfig(64, 128, 32, 4, 4)}
 
 
 class ConvolutionSpace(MatmulSpace):
@@ -73,8 +71,6 @@ class ConvolutionSpace(MatmulSpace):
     def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
         if self._single_step:
             return [x for x in ranked if x != self._single_step][:1]
-        if self._has_prologue:
-            return [_PROLOGUE_CONFIGS[self.size_class]]
         if not self._suits_im2col:
             return super().other_picks(ranked) + self._peeled_pick()
         tiles: dict[tuple[int, ...], MatmulConfig] = {}
@@ -85,12 +81,12 @@ class ConvolutionSpace(MatmulSpace):
             return list(tiles.values())[:1]
         return list(tiles.values())[: 1 + _OTHER_TILES] + [x for x in ranked if not x.im2col][:1]
 
-    @property
+    @functools.cached_property
     def _has_prologue(self) -> bool:
         """Returns whether a convolution of many pixels computes its first operand, as after a batch norm."""
         core = self.core
         is_computed = core.convolution is not None and isinstance(self.kernel.values[core.a], Apply)
-        return is_computed and core.operands.dtype.is_half and self.size_class in _PROLOGUE_CONFIGS
+        return is_computed and core.operands.dtype.is_half and super().size_class != "small"
 
     def _peeled_pick(self) -> list[MatmulConfig]:
         """Returns a config that peels off the few pixels by which a 1x1 convolution spills into another wave."""
@@ -105,6 +101,10 @@ class ConvolutionSpace(MatmulSpace):
 
     def estimate(self, config: MatmulConfig) -> float:
         """Ranks the im2col configs together, before or after the others. Their own costs only order them."""
+        if self._has_prologue:
+            costs = self.costs.matmul
+            penalty = 1 + costs.prologue_columns / config.n
+            return super().estimate(config) * penalty * (costs.prologue_groups_penalty if config.warps > 4 else 1)
         if not (config.im2col and self._im2col):
             return super().estimate(config) - (_APART if config == self._single_step else 0)
         time = self._over_lengths([self.core.m], functools.partial(self._im2col_time, config, self._im2col))

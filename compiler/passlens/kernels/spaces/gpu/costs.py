@@ -28,6 +28,8 @@ class MatmulCosts(Struct, frozen=True):
     two_dots_penalty: float  # for a width that is no power of two, and so takes two `tl.dot` calls
     small_box_area: int  # TMA is slow when it copies many tiles of up to this area at once
     small_box_penalty: float
+    prologue_columns: int  # computing a convolution's first operand takes as long as multiplying this many columns
+    prologue_groups_penalty: float  # for two warp groups with such an operand
 
     # The stalls of one step.
     tma_stall: float
@@ -159,6 +161,8 @@ H100 = GpuCosts(
         two_dots_penalty=1.37,
         small_box_area=2048,
         small_box_penalty=1.3,
+        prologue_columns=26,
+        prologue_groups_penalty=1.3,
         tma_stall=38,
         pointer_stall=82,
         load_latency=423,
