@@ -65,7 +65,12 @@ def forced(kind):
 
 @pytest.mark.parametrize(
     ("target", "family", "config"),
-    [(target, *pair) for target in TARGETS for pair in forced("cpu" if target == "cpu" else "gpu")],
+    [
+        (target, family, config)
+        for target in TARGETS
+        for family, config in forced("cpu" if target == "cpu" else "gpu")
+        if not (target == "cuda" and "m=256,n=256" in config)  # CDNA's tile, whose float32 result fits no NVIDIA GPU
+    ],
 )
 def test_forced_config(target, family, config):
     cases = FOR_FEW_ROWS if target == "interpreter" and re.match(r"v1:rows=[1-8],", config) else CASES

@@ -15,6 +15,7 @@ from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Sou
 from passlens.codegen.machine_code import sass
 from passlens.codegen.triton.eviction import with_eviction_hints
 from passlens.codegen.triton.im2col_ptx import with_im2col_copies
+from passlens.codegen.triton.ptxas_faults import safe_for_ptxas
 from passlens.codegen.triton.toolchain import Lowering, number_in_report
 from passlens.codegen.triton.wgmma_waits import with_safe_waits
 from passlens.errors import TargetError
@@ -26,7 +27,6 @@ from passlens.system import temporary
 _COMMON_MATH = Path(__file__).with_name("common_math.ll")
 _RARER_MATH = re.compile(r"\btl\.(log|erf|sin|cos|floor|ceil|float64)\b")
 _MISSING_FUNCTION = re.compile(r"^declare .*@__nv_", re.MULTILINE)
-_BYTE_STORE = re.compile(r"^\s*((?:@\S+\s+)?st\.\S*\.b8\s+\[[^]]*\],)([^;]*%r\d[^;]*);", re.MULTILINE)
 
 
 def check_assembler(arch: Architecture) -> None:
@@ -48,28 +48,13 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
     ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
     ptx = ptx if source.is_gluon else with_safe_waits(ptx)  # Gluon schedules write their own waits
-    log.texts["assembly"] = ptx = with_eviction_hints(with_im2col_copies(_with_masked_bytes(ptx), source), source)
+    log.texts["assembly"] = ptx = with_eviction_hints(with_im2col_copies(safe_for_ptxas(ptx), source), source)
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
     registers = number_in_report(r"Used (\d+) registers", report)
     static_shared_bytes = number_in_report(r"(\d+) bytes smem", report) or 0
     log.analysis = lowering.analysis(sass.read(code, source.name, capability), registers, static_shared_bytes)
     return lowering.binary(code, registers, number_in_report(r"(\d+) bytes spill stores", report))
-
-
-def _with_masked_bytes(ptx: str) -> str:
-    """Masks each 32-bit register whose lowest byte is stored.
-
-    If a float instruction wrote the register, ptxas 12.8 may otherwise convert its value to a byte, and not its bits.
-    """
-
-    def masked(store: re.Match[str]) -> str:
-        registers = dict.fromkeys(re.findall(r"%(r\d+)", store[2]))
-        masks = "".join(f".reg .b32 low_{name}; and.b32 low_{name}, %{name}, 255; " for name in registers)
-        operands = re.sub(r"%(r\d+)", r"low_\1", store[2])
-        return f"\t{{ {masks}{store[1]}{operands}; }}"
-
-    return _BYTE_STORE.sub(masked, ptx)
 
 
 def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog) -> Lowering:
