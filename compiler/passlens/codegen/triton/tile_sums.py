@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from passlens.codegen.accumulation import steady_run
-from passlens.codegen.emitter import Code
+from passlens.codegen.emitter import Code, joined
 from passlens.codegen.triton.language import TileRange, TritonEmitter
 from passlens.ir.index import ZERO, Bound, Index, Var
 from passlens.ir.ops import Fn
@@ -47,6 +47,16 @@ class _Side(Struct, frozen=True):
             return 1
         return min(ceil_div(self.range.size - 1, self.run) + 1, self.variable.extent // self.run)
 
+    @property
+    def chunk(self) -> int:
+        """The most neighbours that share an address wherever a tile starts. It is a power of two."""
+        start = self.range.start
+        return math.gcd(self.run, self.range.size, start.constant, *(scale for _, scale in start.terms))
+
+    @property
+    def has_few_runs(self) -> bool:
+        return self.run > 1 and self.run_count <= _FEW_RUNS
+
     def runs(self) -> Iterator[_Run]:
         out, (name, start, size) = self.out, (self.range.name, self.range.start, self.range.size)
         for number in range(self.run_count):
@@ -72,25 +82,27 @@ def sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run:
     if other == core.column and second.run_count == 1:
         first, second = second, first  # a thread holds many columns of few rows, so these sums are the cheaper ones
     axis = 0 if first.variable == core.m else 1
+    in_pairs = axis == 0 and second.chunk > 1 and not second.has_few_runs
+    pairs = (first.range.size, second.range.size // 2, 2) if in_pairs else None
     for each in first.runs():
         exists = out.condition(each.exists)
         with out.block([f"if {exists}:"], _BRANCH) if exists else contextlib.nullcontext():
-            sums = _Sums(out, first.variable, axis, each.chosen).of(store.value, core.operands.dtype.is_half)
-            _add_vector(second, store, sums, first.at(out.bound(store.index), each.first))
+            sums = _Sums(out, first.variable, axis, each.chosen, pairs).of(store.value, core.operands.dtype.is_half)
+            _add_vector(second, store, sums, first.at(out.bound(store.index), each.first), in_pairs)
 
 
-def _add_vector(side: _Side, store: Store, sums: str, index: Index) -> None:
+def _add_vector(side: _Side, store: Store, sums: str, index: Index, in_pairs: bool) -> None:
     """Adds a vector of sums along one side to memory, after summing its neighbours that share an address."""
     out, lanes = side.out, side.range
-    if side.run > 1 and side.run_count <= _FEW_RUNS:
+    if side.has_few_runs:
         for each in side.runs():
             total = Code(f"tl.sum({f'tl.where({each.chosen}, {sums}, 0.0)' if each.chosen else sums})")
             out.masked_store(store, out.index(side.at(index, each.first)), total, out.condition(each.exists))
         return
-    chunk = math.gcd(side.run, lanes.size, lanes.start.constant, *(scale for _, scale in lanes.start.terms))
-    chunks, runs = lanes.size // chunk, Var(out.fresh("run"), side.variable.extent // side.run)
+    chunk, chunks = side.chunk, lanes.size // side.chunk
+    runs = Var(out.fresh("run"), side.variable.extent // side.run)
     if side.run > 1:
-        sums = f"tl.sum(({sums}).reshape({chunks}, {chunk}), 1)"
+        sums = f"tl.sum(({sums}).reshape({chunks}, {chunk // 2 if in_pairs else chunk}), 1)"
         lanes = TileRange(
             runs.name, lanes.start // side.run, chunks if chunk == side.run else power_of_two(side.run_count)
         )
@@ -103,12 +115,16 @@ def _add_vector(side: _Side, store: Store, sums: str, index: Index) -> None:
 
 
 class _Sums(Struct, frozen=True):
-    """Writes sums along one axis of the tile, over the elements for which the test `chosen` holds."""
+    """Writes sums along one axis of the tile, over the elements for which the test `chosen` holds.
+
+    With `pairs`, neighbouring columns give one sum. A thread holds both, so that halves the exchanges between threads.
+    """
 
     out: TritonEmitter
     variable: Var
     axis: int
     chosen: str  # empty if every element counts
+    pairs: tuple[int, int, int] | None  # the tile's shape, with a last axis for the two columns
 
     def of(self, number: int, in_float32: bool) -> str:
         """Writes the sum of a value, and returns its expression.
@@ -121,17 +137,17 @@ class _Sums(Struct, frozen=True):
         is_square = isinstance(value, Apply) and value.fn is Fn.MUL and len(set(value.arguments)) == 1
         as_float32 = self._widened(value.arguments[0] if isinstance(value, Apply) and is_square else number)
         if as_float32 is None or not in_float32:
-            return self._sum("tile_sum", self.out.value(number)).text
-        x = self.out.value(as_float32)
-        total = self._sum("tile_sum", x)
+            return self._sum("tile_sum", self._halves(number)).text
+        halves = self._halves(as_float32)
+        total = self._sum("tile_sum", halves)
         if not is_square:
             return f"{total}.to(tl.float64)"
-        share = wide_share = repr(1 / self.out.tile_ranges[self.variable].size)
+        share = wide_share = repr(1 / len(halves) / self.out.tile_ranges[self.variable].size)
         if self.chosen:
-            count = f"tl.maximum({self._sum('count', Code('1.0', x.variables))}, 1.0)"
+            count = f"tl.maximum({self._sum('count', [Code(f'{len(halves)}.0', total.variables)])}, 1.0)"
             share, wide_share = f"(1.0 / {count})", f"(1.0 / {count}.to(tl.float64))"
-        centred = self._define("centred", Code(f"{x} - {total} * {share}", x.variables))
-        squares = self._sum("squares", Code(f"{centred} * {centred}", x.variables))
+        centred = (self._define("centred", Code(f"{x} - {total} * {share}", x.variables)) for x in halves)
+        squares = self._sum("squares", [Code(f"{x} * {x}", x.variables) for x in centred])
         return f"{squares}.to(tl.float64) + {total}.to(tl.float64) * {total}.to(tl.float64) * {wide_share}"
 
     def _widened(self, number: int) -> int | None:
@@ -142,7 +158,16 @@ class _Sums(Struct, frozen=True):
             return value.argument
         return None
 
-    def _sum(self, hint: str, terms: Code) -> Code:
+    def _halves(self, number: int) -> list[Code]:
+        """Returns a value's even and odd columns if they are summed in pairs, and otherwise the whole value."""
+        x = self.out.value(number)
+        if not self.pairs:
+            return [x]
+        halves = self._define("halves", Code(f"{x}.reshape{self.pairs}.split()", x.variables))
+        return [Code(f"{halves}[{half}]", x.variables) for half in (0, 1)]
+
+    def _sum(self, hint: str, parts: Sequence[Code]) -> Code:
+        terms = joined(" + ".join(map(str, parts)), parts)
         text = f"tl.where({self.chosen}, {terms}, 0.0)" if self.chosen else terms.text
         return self._define(hint, Code(f"tl.sum({text}, {self.axis}, keep_dims=True)", terms.variables))
 
