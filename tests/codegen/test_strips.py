@@ -81,6 +81,13 @@ def test_convolutions_and_pools_are_computed_in_strips():
     assert sum(in_strips < alone for in_strips, alone in zip(grids(4), grids(1), strict=True)) == 4
 
 
+@pytest.mark.parametrize("columns", [0, 1])
+def test_only_a_loop_over_the_filters_lines_prefetches_them(columns):
+    profile = compiled(depthwise, pins=pinned(8, rows=128, columns=columns))
+    (problem,) = profile.runs[0].problems
+    assert ("prefetch.L2" in profile.artifacts[problem.winner.artifacts["assembly"]]) == bool(columns)
+
+
 def test_a_strip_loads_each_pixel_and_each_tap_once():
     """A line of 14 is two strips of 7. Each reads 3 x 9 pixels, less the padding, and 3 x 3 taps."""
     with counting_interpreter() as counts:

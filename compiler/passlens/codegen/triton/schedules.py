@@ -28,7 +28,7 @@ from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var, flatten, unflatten
 from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.config import PerfConfig, ceil_div
-from passlens.kernels.dataflow import weights_of
+from passlens.kernels.dataflow import largest_constant, weights_of
 from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Scan
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
@@ -63,6 +63,9 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         return replace(_source(out, grid, config.warps), loads_half_lines=True)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.prefetch:
         prefetch_weights(out, weights_of(kernel, kernel.core), matmul.block_count(kernel.core, config, arch))
+    if isinstance(config, ReduceConfig) and config.windows(kernel) and not config.takes_whole_windows(kernel):
+        # Each step of the loop would otherwise wait for its own line of the filter to come from memory.
+        prefetch_weights(out, largest_constant(kernel, reduced_values(kernel)), config.blocks(kernel))
     out.await_inputs(release_next=_releases_at_once(kernel, config) or (is_loop_step and _is_small(out, config)))
     match kernel.core, config:
         case Scan() as core, PointwiseConfig(warps=warps):
