@@ -229,15 +229,18 @@ class _SpecialisedAttention:
                 out.line(f'{logits} = tl.where({is_open}, {logits}, float("-inf"))')
         out.give(core.logit, logits, "query", name)
         rounded = softmax_step(out, core, score, logits, name, "")
+        if found.padding and not is_first:
+            # ptxas would wait for the matmul straight after the mask's branch. It moves nothing across a barrier.
+            out.line(f"mbarrier.wait(v_filled.index(previous), (count - 1) // {stages} % 2)  # this has completed")
         if not is_first:
             self._await_values(out)
             out.line("result = result * gl.convert_layout(rescale, of_result)")
         out.line(f"operand = gl.convert_layout({rounded}, of_weights)", "top = new_top", "count += 1")
 
     def _find_open_keys(self, out: GluonEmitter, padding: PaddingMask) -> None:
-        """Writes `open_end`, the first key that the padding mask hides. Each warp reads the whole mask for itself."""
+        """Writes `open_end`, the first key that the padding mask hides."""
         keys, size = self.core.key.extent, power_of_two(self.core.key.extent)
-        layout = f"gl.SliceLayout(0, gl.BlockedLayout([1, {min(size // 32, 16)}], [1, 32], [4, 1], [1, 0]))"
+        layout = f"gl.BlockedLayout([{min(size // 128, 16)}], [32], [4], [0])"
         out.enter_range(self.core.key, TileRange("every_key", ZERO, size), None, f"gl.arange(0, {size}, {layout})")
         is_open = f"{out.value(padding.mask)} == {out.value(padding.neutral)}"
         out.line(f"open_end = gl.min(gl.where({is_open}, {keys}, every_key))")
