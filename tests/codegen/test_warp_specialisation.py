@@ -86,6 +86,15 @@ def test_an_attention_builds_within_its_registers_and_the_shared_memory_that_was
 
 
 @pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
+def test_short_tiles_of_queries_give_the_same_result_in_every_run_on_cuda():
+    """The producer is already waiting for their slots, so a consumer that frees one too early loses a race."""
+    proto, feeds, _ = ATTENTIONS["causal"].prepared
+    with passlens.compile(proto, "cuda", "eager", pins=attention_pin()) as program:
+        (first,) = program.run(feeds).values()
+        assert all(np.array_equal(first, *program.run(feeds).values()) for _ in range(200))
+
+
+@pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_an_attentions_consumers_give_the_right_result_on_cuda(name):
     check(ATTENTIONS[name], "cuda", pins=attention_pin())

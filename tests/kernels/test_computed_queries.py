@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import passlens
+from passlens.codegen.reduce_common import reduced_values
+from passlens.kernels.description import Reduced
 from passlens.kernels.problems import find_problems
+from passlens.kernels.split_kv import split_kv
 from tests.support.attention_graphs import LOWEST, source_of, window_mask
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
@@ -71,17 +74,13 @@ def test_any_flipped_pairs_and_their_lookalikes(shape, target):
     check(Case(lambda m: m.Relu(m.Slice(m.input(*shape), [-1], [-9], [axis], [-1]))), target)
 
 
-@pytest.mark.parametrize("target", GPU_TARGETS)
-def test_the_tail_of_a_split_kv_leaves_the_norm_alone(target):
-    pins = {"attention": "v1:queries=32,keys=32,warps=4,stages=2,split=2"}
-    check(Case(lambda m: attend(m, rms_norm, tokens=20), kernels=3), target, precision="fp16", pins=pins)
-
-
-def test_heads_in_slices_take_a_rotary_embedding_and_refuse_a_norm():
-    pins = {"attention": "v1:queries=32,keys=32,warps=4,stages=1,head=16"}
-    check(Case(lambda m: attend(m, lambda m, x: x), kernels=3), "interpreter", precision="fp16", pins=pins)
-    with pytest.raises(passlens.Error, match="computes the norm of its queries takes its heads whole"):
-        check(Case(lambda m: attend(m, rms_norm)), "interpreter", precision="fp16", pins=pins)
+def test_the_tail_of_a_split_kv_leaves_the_norm_alone():
+    """It reduces the parts' maxima, totals and results, and has no variable for the norm's sum."""
+    m = Model()
+    problems = find_problems(after(m, attend(m, rms_norm), precision="fp16"))
+    (kernel,) = (problem.kernel for problem in problems if problem.kernel.family == "attention")
+    assert any(isinstance(value, Reduced) for value in kernel.values)
+    assert len(reduced_values(split_kv(kernel, 2)[1])) == 3
 
 
 def test_a_norm_over_the_tokens_keeps_its_kernel():

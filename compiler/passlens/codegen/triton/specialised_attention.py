@@ -187,10 +187,7 @@ class _SpecialisedAttention:
     def _await_queries(self, out: GluonEmitter, view: StridedArray) -> None:
         matrix = self._matrix("q", "team", view, self.core.depth)
         out.line("mbarrier.wait(q_filled.index(0), round % 2)")
-        if self.holds_queries:
-            out.line(f"q = {matrix}.load({_OF_QUERIES})", "gl.thread_barrier()", "mbarrier.arrive(q_emptied.index(0))")
-        else:
-            out.line(f"q = {matrix}")
+        out.line(f"q = {matrix}.load({_OF_QUERIES})" if self.holds_queries else f"q = {matrix}")
 
     def _compute_queries(self, out: GluonEmitter, number: Index) -> None:
         """Computes the consumer's queries from its own loads, as for a norm or a rotary embedding."""
@@ -217,11 +214,14 @@ class _SpecialisedAttention:
             dtype, loaded = found.kernel.buffers[found.biases[value].buffer].dtype, out.fresh(bias)
             out.line(f"{loaded} = {converted(f'{tile}.load(of_scores)', dtype, dtype.stored.compute)}")
             out.give(value, loaded, "query", name)
-        out.line(
-            f"{logits} = hopper.warpgroup_mma_wait({0 if is_first else 1}, [{logits}])",
-            "gl.thread_barrier()",
-            "mbarrier.arrive(k_emptied.index(slot))",
-        )
+        out.line(f"{logits} = hopper.warpgroup_mma_wait({0 if is_first else 1}, [{logits}])")
+        frees_queries = is_first and self.holds_queries and found.q is not None
+        if self.biases or frees_queries:
+            # A barrier alone does not keep TMA from overwriting a slot that a load into registers is still reading.
+            out.line("hopper.fence_async_shared()")
+        out.line("gl.thread_barrier()", "mbarrier.arrive(k_emptied.index(slot))")
+        if frees_queries:
+            out.line("mbarrier.arrive(q_emptied.index(0))")
         if found.padding and not is_first:
             with out.block([f"if (number + 1) * {config.keys} > open_end:"], "masked_key"):
                 _enter(out, core.key, "masked_key", number, config.keys, 1, "of_scores")
