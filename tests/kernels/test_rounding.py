@@ -95,3 +95,23 @@ def test_half_types_are_normalised_and_averaged_in_float32():
     expected = (exact - exact.mean((0, 2, 3), keepdims=True)) / exact.std((0, 2, 3), keepdims=True)
     np.testing.assert_allclose(normalised, expected, atol=2e-3)
     np.testing.assert_array_equal([mean, wide], [large, large])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_maximum_that_is_stored_in_low_precision_still_finds_its_index(precision, target):
+    m = Model()
+    x = m.input(2, 8, 4, 6)
+    top, indices = m.MaxPool(x, kernel_shape=[1, 2], strides=[1, 2], outputs=2)
+    found, _ = run(m, [indices, m.Conv(top, m.weights(8, 8, 1, 1))], target, precision=precision)
+    pairs = m.feeds[x].reshape(-1, 2)
+    np.testing.assert_array_equal(found.ravel(), 2 * np.arange(len(pairs)) + pairs.argmax(1))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_maximum_that_is_stored_in_low_precision_is_still_one_of_its_terms(target):
+    m = Model()
+    x = m.input(16, 8, 24)
+    top = m.ReduceMax(x, axes=[-1])
+    distance, _ = run(m, [m.Sub(top, x), m.linear(m.Reshape(top, [16, 8]), 8, 8)], target, precision="fp16")
+    np.testing.assert_array_equal(distance.min(-1), 0)

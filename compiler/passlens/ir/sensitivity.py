@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from passlens.ir import ops, views
+from passlens.ir import build, ops, views
 from passlens.ir.graph import Node
 from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn, ReduceOp
@@ -77,6 +77,12 @@ def deciding_operands(node: Node) -> Sequence[Node]:
         if (is_listed or leaves_floats or isinstance(node.op, Sort)) and node.inputs[0].dtype.is_float
         else ()
     )
+
+
+def compared_operands(node: Node) -> Sequence[Node]:
+    """Returns the operands that the node compares. A sign test, as in leaky ReLU, survives rounding and is ignored."""
+    operands = deciding_operands(node)
+    return () if any(build.uniform_value(operand) == 0 for operand in operands) else operands
 
 
 def angle_operands(node: Node) -> Sequence[Node]:

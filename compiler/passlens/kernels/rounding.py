@@ -15,7 +15,7 @@ from msgspec import Struct
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
-from passlens.ir.sensitivity import deciding_operands, kept_operands, upstream
+from passlens.ir.sensitivity import compared_operands, deciding_operands, kept_operands, upstream
 from passlens.ir.types import DType
 
 
@@ -35,18 +35,25 @@ def early_roundings(fused: ops.Fused) -> Roundings:
     deciding = [operand for node in body.nodes for operand in deciding_operands(node)]
     once = [node for node in upstream([*shared, *deciding], kept_operands) if node.inputs and not kept_operands(node)]
     to_half = {node: node.dtype for node in once if node.dtype.is_half}
+    # A narrower stored type must not reach these, since they meet the same numbers unrounded: a pool's maximum is
+    # compared with its window to find its index.
+    exact = upstream([operand for node in body.nodes for operand in compared_operands(node)], kept_operands)
+    exact.update(filter(_is_extreme, body.nodes))
     for output, stored in zip(body.outputs.values(), fused.results, strict=True):
         shown = upstream([output], _viewed)
         if stored.dtype is not output.dtype and any(uses[node] > 1 for node in shown):
-            to_half |= {node: stored.dtype for node in shown if not _viewed(node)}
+            to_half |= {node: stored.dtype for node in shown if not _viewed(node) and node not in exact}
     multiplications = {node for node in upstream([*once, *to_half], _converted) if _may_be_fused(body, node)}
     return Roundings(to_half, multiplications)
 
 
 def _rounds(node: Node) -> bool:
     """Returns whether the node rounds its input. A cast to a half type does, and so does a max or min reduction."""
-    is_extreme = isinstance(node.op, ops.Reduce) and node.op.reduce_op in (ReduceOp.MAX, ReduceOp.MIN)
-    return is_extreme or (isinstance(node.op, ops.Cast) and node.dtype.is_half)
+    return _is_extreme(node) or (isinstance(node.op, ops.Cast) and node.dtype.is_half)
+
+
+def _is_extreme(node: Node) -> bool:
+    return isinstance(node.op, ops.Reduce) and node.op.reduce_op in (ReduceOp.MAX, ReduceOp.MIN)
 
 
 def _viewed(node: Node) -> tuple[Node, ...]:

@@ -17,11 +17,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from passlens.ir import build, ops
+from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.ir.lengths import lengths_of
 from passlens.ir.quantisation import Dequantise
-from passlens.ir.sensitivity import angle_operands, deciding_operands, kept_operands, linear_operands, upstream
+from passlens.ir.sensitivity import angle_operands, compared_operands, kept_operands, linear_operands, upstream
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, TensorType
 from passlens.ir.views import Concat, Take, View, under_gathers, under_views
@@ -132,7 +132,7 @@ def _exact_tensors(graph: Graph, kept: set[Node]) -> set[Node]:
     written: set[Node] = set()
 
     def passed_on(node: Node) -> Sequence[Node]:
-        return node.inputs if node in kept else _compared(node)
+        return node.inputs if node in kept else compared_operands(node)
 
     def summed(node: Node) -> Sequence[Node]:
         return angle_operands(node) if node in kept else _float32_operands(node)
@@ -146,12 +146,6 @@ def _exact_tensors(graph: Graph, kept: set[Node]) -> set[Node]:
             roots += [output for result, output in outputs.items() if result in found]
             found.update(operands[parameter] for parameter in upstream(roots, follow) & operands.keys())
     return compared | angles | written
-
-
-def _compared(node: Node) -> Sequence[Node]:
-    """Returns the operands that the node compares. A sign test, as in leaky ReLU, survives rounding and is ignored."""
-    operands = deciding_operands(node)
-    return () if any(build.uniform_value(operand) == 0 for operand in operands) else operands
 
 
 def _float32_operands(node: Node) -> Sequence[Node]:
