@@ -76,6 +76,15 @@ def test_a_convolution_stays_where_it_does_not_commute_or_pay(build):
 
 
 @pytest.mark.usefixtures("small_graphs_are_worth_it")
+def test_a_stride_along_an_axis_that_is_resized_to_one_pixel():
+    def strided(m):
+        line = m.Resize(m.input(1, 16, 3, 2), "", "", [1, 16, 1, 16], mode="linear")
+        return m.Conv(line, m.weights(8, 16, 1, 1), strides=[2, 1])
+
+    check(Case(strided), "interpreter")
+
+
+@pytest.mark.usefixtures("small_graphs_are_worth_it")
 @pytest.mark.parametrize("target", ["cpu", TARGETS[-1]])
 def test_upsampling_over_a_range_of_sizes(target):
     m = RangedModel()

@@ -68,6 +68,13 @@ def test_a_pixel_shuffle_after_a_convolution(scale, target):
     check(Case(lambda m: pixel_shuffle(m, scale)), target)
 
 
+def test_a_pixel_shuffle_after_one_shift_for_all_channels():
+    def shifted(m):
+        return m.DepthToSpace(m.Add(m.Conv(m.input(1, 8, 3, 4), m.weights(32, 8, 1, 1)), 1.0), blocksize=2, mode="CRD")
+
+    check(Case(shifted), "interpreter")
+
+
 def test_a_convolution_stores_a_shuffled_pixels_channels_together():
     m = Model()
     kernel = list(find_problems(after(m, pixel_shuffle(m, 2))))[-2].kernel

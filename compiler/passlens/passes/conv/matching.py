@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from passlens.ir import ops
@@ -17,8 +15,7 @@ def is_pointwise_conv(node: Node) -> bool:
     """Returns whether the node is a 1x1 convolution of floats, with no stride, padding or groups."""
     if type(node.op) is not ops.Conv or node.op.groups > 1 or node.op.operands.are_8_bit:
         return False
-    x, w = node.inputs
-    return math.prod(w.shape[2:]) == 1 and node.shape[2:] == x.shape[2:] and not any(node.op.before + node.op.after)
+    return {*node.inputs[1].shape[2:], *node.op.strides} == {1} and not any(node.op.before + node.op.after)
 
 
 def conv_and_bias(node: Node, rewriter: Rewriter) -> tuple[Node, Node | None] | None:

@@ -12,7 +12,6 @@ import numpy as np
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Node
-from passlens.ir.types import compact
 from passlens.passes.conv.matching import conv_and_bias
 from passlens.passes.rewrite import Rewriter, rule
 
@@ -37,6 +36,6 @@ def order_filters_by_phase(node: Node, op: views.Transpose, rewriter: Rewriter) 
     filters = build.constant(np.asarray(ops.value_of(conv.inputs[1]))[order])
     result = Node(conv.op, [conv.inputs[0], filters], conv.origin)
     if bias:
-        shifts = build.constant(compact(np.asarray(ops.value_of(bias)))[:, order])
+        shifts = build.constant(np.asarray(ops.value_of(bias))[:1, order, :1, :1])
         result = Node(image.op, [result, build.broadcast(shifts, image.shape)], image.origin)
     return build.transpose(build.reshape(result, (batch, *phases, channels, height, width)), (0, 3, 4, 1, 5, 2))
