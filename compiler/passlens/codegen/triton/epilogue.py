@@ -52,18 +52,21 @@ def _loads_one_number(value: Value) -> bool:
 
 
 def store_results(out: TritonEmitter, stores: Sequence[Store]) -> None:
-    """Writes stores of a pointwise or reduce kernel. GELU is shortened for half types, whose rounding hides it."""
-    if all(out.kernel.buffers[store.buffer].dtype.is_half for store in stores):
-        shorten_gelu(out, stores)
+    """Writes stores of a pointwise or reduce kernel."""
+    shorten_gelu(out, stores)
     out.store_all(stores)
 
 
-def shorten_gelu(out: TritonEmitter, stores: Iterable[Store] | None = None) -> None:
-    """Computes each `1 + erf(x)` and `1 + tanh(x)` with half the instructions. Only absolute error matters there.
+def shorten_gelu(out: TritonEmitter, stores: Sequence[Store] | None = None) -> None:
+    """Computes each `1 + erf(x)` and `1 + tanh(x)` with half the instructions, if the results have 16 bits or fewer.
 
-    It covers what these stores, or else all stores, compute after any reductions.
+    In float32, the error would show in the negative tail. This covers what these stores, or else all stores, compute
+    after any reductions.
     """
-    values, roots = out.kernel.values, (store.value for store in (out.kernel.stores if stores is None else stores))
+    stores = out.kernel.stores if stores is None else stores
+    if any(out.kernel.buffers[store.buffer].dtype.size > 2 for store in stores):
+        return
+    values, roots = out.kernel.values, (store.value for store in stores)
     for number in values_under(out.kernel, roots, reduced_values(out.kernel)):
         value = values[number]
         if not (isinstance(value, Apply) and value.fn is Fn.ADD and value.dtype is DType.F32):
