@@ -45,6 +45,12 @@ def test_a_copy_stays_where_it_is_faster(options):
     assert kernels(after(m, concatenated(m, **options))) == ["concat_kernel", "gemm_kernel"]
 
 
+@pytest.mark.parametrize("target", ["hip:gfx942", "hip:gfx1100"])
+def test_amd_copies_the_parts(target):
+    (run,) = passlens.compile(Case(concatenated).prepared[0], target, "eager").profile.runs
+    assert [launch.name for launch in run.launches] == ["concat_kernel", "gemm_kernel"]
+
+
 def test_the_parts_are_loaded_as_vectors_in_the_pipeline():
     pins = {"matmul": "v1:m=64,n=32,k=32,warps=4,stages=3"}
     profile = passlens.compile(Case(concatenated).prepared[0], "cuda:sm_90", "eager", pins=pins).profile

@@ -1,7 +1,7 @@
 """Finds a matmul's operand that is a concatenation of tensors in memory.
 
 One load can read it, from the address in whichever part holds each element. Triton pipelines such a load, but not a
-selection among several loads.
+selection among several loads. Its back end for AMD cannot compile a selection among addresses.
 """
 
 from __future__ import annotations

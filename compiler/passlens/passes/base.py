@@ -29,6 +29,7 @@ class Traits(Struct, frozen=True):
     float8_types: tuple[DType, ...] = ()  # the float8 types that the hardware can multiply and convert
     computes_queries: bool = False  # an attention has the registers to compute a whole tile of queries itself
     skews_tiles: bool = False  # an attention can shift each row of a tile, and so compute relative position terms
+    selects_addresses: bool = False  # one load can take each element from one of several tensors
 
 
 class Context(Struct, frozen=True):

@@ -59,6 +59,7 @@ class TritonBackEnd(BackEnd):
             float8_types=self.float8_types,
             computes_queries=self.arch.is_nvidia,
             skews_tiles=self.arch.is_nvidia,
+            selects_addresses=self.arch.is_nvidia,
         )
 
     @property

@@ -45,7 +45,7 @@ def write_operand(
     ):
         out.line(f"{name} = {text}")
         return
-    if isinstance(core, Matmul) and (loads := selected_loads(out.kernel, number)):
+    if isinstance(core, Matmul) and out.arch.is_nvidia and (loads := selected_loads(out.kernel, number)):
         code, dtype = _load_selected(out, number, tile), out.kernel.buffers[loads[0].buffer].dtype
     else:
         code, dtype = operand_code(out, number, over)

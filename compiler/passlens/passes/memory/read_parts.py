@@ -18,6 +18,8 @@ _VECTOR, _MOST_PARTS = 8, 4
 
 
 def read_parts(graph: Graph, context: Context) -> Graph:
+    if not context.traits.selects_addresses:
+        return graph
     sites = {kernel: site for kernel, fused in fused_nodes(graph) if (site := _concatenated_rows(graph, kernel, fused))}
     if not sites:
         return graph
