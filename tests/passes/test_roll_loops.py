@@ -209,3 +209,12 @@ def test_a_scan_may_follow_a_convolution():
     rows = (m.Gather(x, step, axis=2) for step in range(9))
     graph = after(m, stacked_states(m, lambda state, row: m.Tanh(m.Add(state, row)), rows, m.input(2, 6)))
     assert kernels(graph)[-1] == "scan_kernel"
+
+
+def test_the_time_and_error_of_a_scan_stand_at_its_loop():
+    """The scan's kernel also computes a product from before the loop."""
+    proto = Case(lambda m: selective_scan(m, 20, 16)).prepared[0]
+    (run,) = passlens.compile(proto, "interpreter", "eager").profile.runs
+    (launch,) = (launch for launch in run.launches if "scan" in launch.name)
+    assert "Mul_4" in launch.onnx_nodes
+    assert launch.anchors == ["Loop_7"]

@@ -9,6 +9,7 @@ from passlens.ir import ops, views
 from passlens.ir.graph import Node, joined_origin
 from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.ordering import Scatter, Sort
+from passlens.ir.recurrence import Recurrence
 from passlens.ir.split_sum import SplitSum
 
 _MAX_WORDS = 6
@@ -86,16 +87,17 @@ def problem_name(fused: ops.Fused) -> str:
 def anchor_origins(kernel: Node) -> list[str]:
     """Returns the ONNX nodes that do a kernel's main work.
 
-    Those are its matmuls, or else its reductions, or else all nodes that compute. An attention is one piece of work,
-    which its softmax stands for.
+    Those are its matmuls, or else its reductions or its scan, or else all nodes that compute. An attention is one piece
+    of work, which its softmax stands for.
     """
     assert isinstance(kernel.op, ops.Fused)
     computing = [node for node in kernel.op.body.nodes if node.inputs and not isinstance(node.op, views.View)]
     matmuls = [node for node in computing if isinstance(node.op, ops.Contraction)]
     reductions = [node for node in computing if isinstance(node.op, ops.Reduce | ops.Softmax | Sort | Scatter)]
+    scans = [node for node in computing if isinstance(node.op, Recurrence)]
     if kernel.op.anchor is Anchor.ATTENTION:
         return list(joined_origin(reductions))
-    return list(joined_origin(matmuls or reductions or computing))
+    return list(joined_origin(matmuls or reductions or scans or computing))
 
 
 def _sort_or_scatter_node(fused: ops.Fused) -> Node:
