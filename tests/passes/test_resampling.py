@@ -1,5 +1,6 @@
 """Resizing and sampling of channels-last images: their results, layouts and loads."""
 
+import numpy as np
 import pytest
 
 import passlens
@@ -79,3 +80,12 @@ def test_a_convolution_stores_a_shuffled_pixels_channels_together():
     m = Model()
     kernel = list(find_problems(after(m, pixel_shuffle(m, 2))))[-2].kernel
     assert [store.index.stride(kernel.core.n) for store in kernel.stores] == [1]
+
+
+@pytest.mark.parametrize(("rounding", "picked"), [("floor", [0, 0, 1, 2, 2, 3, 4]), ("ceil", [0, 1, 2, 2, 3, 4, 4])])
+def test_symmetric_positions_that_fall_on_a_pixel_pick_that_pixel(rounding, picked):
+    m = Model(19)
+    x = m.input(value=np.arange(5, dtype=np.float32))
+    y = m.Resize(x, "", [1.5], nearest_mode=rounding, coordinate_transformation_mode="half_pixel_symmetric")
+    with passlens.compile(m.proto(y), "interpreter", "eager") as program:
+        assert program.run(m.feeds)[y].tolist() == picked

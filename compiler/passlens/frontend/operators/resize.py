@@ -115,7 +115,9 @@ def _source_points(axis: _Axis, rule: str, dtype: type[np.floating[Any]] = np.fl
         case "half_pixel":
             return centred
         case "half_pixel_symmetric":
-            return centred + axis.size / 2 * (1 - axis.resized / exact)
+            # As in ONNX Runtime, only the shift and the sum are rounded. The middle element is often on a boundary.
+            shift = dtype(axis.size / 2) * (1 - dtype(axis.resized) / dtype(exact))
+            return np.asarray(shift + (at.astype(np.float64) + 0.5) / axis.scale - 0.5, dtype)
         case "pytorch_half_pixel":
             return centred if axis.resized > 1 else at
         case "tf_half_pixel_for_nn":

@@ -153,7 +153,10 @@ class ConvolutionSpace(MatmulSpace):
 
     def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
         if config.im2col and not self._im2col:
-            reason = "im2col needs an sm_90 GPU, and a convolution of a channels-last image that TMA can copy"
+            reason = (
+                "im2col needs an sm_90 GPU, and a convolution of a channels-last image that TMA can copy: one that is "
+                "stored in 16 or 8 bits, with pixels of a multiple of 16 bytes, read at strides of up to 8"
+            )
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         return super().why_invalid(config)
 
