@@ -6,6 +6,7 @@ import pytest
 import passlens
 from passlens.ir.evaluate import evaluate_graph
 from passlens.kernels.problems import find_problems
+from passlens.profile.record import Outcome
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, Case, check
 from tests.support.passes import after
@@ -86,6 +87,12 @@ def test_two_blocks_fit_on_a_multiprocessor_with_no_spill():
     (run,) = passlens.compile(proto, "cuda:sm_90", "eager", "fp16", pins={"attention": TMA}).profile.runs
     (winner,) = (problem.winner for problem in run.problems if problem.family == "attention")
     assert (winner.occupancy.blocks, winner.spill_bytes) == (2, 0)
+
+
+def test_blackwell_builds_its_first_pick():
+    proto = Case(lambda m: shifted(m, 130)).prepared[0]
+    (run,) = passlens.compile(proto, "cuda:sm_100", "eager", "fp16").profile.runs
+    assert not [candidate.config for _, candidate in run.candidates() if candidate.outcome is Outcome.COMPILE_ERROR]
 
 
 def test_a_tile_that_is_not_square_is_refused():

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from passlens.kernels.config import ceil_div
 from passlens.kernels.relative_terms import ROWS_OF_A_WARP, scratch_bytes
 from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
-from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
+from passlens.kernels.spaces.gpu.shared_memory import SharedBytes, is_asynchronous
 from passlens.kernels.spaces.gpu.tiles import Tma
 from passlens.profile.outcomes import SkipKind, SkipReason
 
@@ -38,6 +38,10 @@ class RelativeAttentionSpace(AttentionSpace):
         if not is_square or config.split > 1:
             reason = "relative position terms need as many keys as queries, 32 or 64, a warp for every 16, and no "
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason + "split-KV")
+        is_pipelined = config.stages > 1 and is_asynchronous(self.arch, config.queries, config.warps)
+        if is_pipelined and self.arch.tensor_memory_columns:
+            reason = "Triton cannot pipeline relative position terms in tensor memory, so this tile needs stages=1"
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         return super().why_invalid(config)
 
     def estimate(self, config: AttentionConfig) -> float:
