@@ -29,11 +29,14 @@ def cut(out: TritonEmitter, tile: str, count: int) -> None:
 
 
 def multiply(out: TritonEmitter, accumulator: str, a: str, b: str, count: int) -> None:
-    """Adds the product of the first parts to `accumulator`, and the smaller products to `accumulator_rest`."""
-    for order in reversed(range(count)):
-        total = f"{accumulator}_rest" if order else accumulator
-        for of_a in range(order + 1):
-            out.line(f"{total} = tl.dot({a}_part{of_a}, {b}_part{order - of_a}, {total})")
+    """Adds the product of the first parts to `accumulator`, and the smaller products to `accumulator_rest`.
+
+    Each part of `b` is finished with before the next is needed, which saves registers.
+    """
+    for of_b in range(count):
+        for of_a in range(count - of_b):
+            total = f"{accumulator}_rest" if of_a or of_b else accumulator
+            out.line(f"{total} = tl.dot({a}_part{of_a}, {b}_part{of_b}, {total})")
 
 
 def dot(out: TritonEmitter, name: str, a: str, b: str, start: str, count: int) -> None:

@@ -24,14 +24,16 @@ _TILES = (16, 1), (32, 2), (64, 4), (128, 8)
 _CDNA_TILES = *_TILES, (128, 4), (256, 8)  # a wavefront of 64 lanes has the registers for 32 queries
 # Queries, keys, warps and the slice of a head. Here the warps may also divide the keys, and the width of the values.
 _SLICED = (
-    *((16, 64, 4, 32), (32, 32, 4, 16), (32, 32, 4, 32), (32, 64, 8, 64)),
+    *((16, 64, 4, 32), (32, 32, 4, 32), (32, 64, 8, 64)),
     *((64, 32, 8, 16), (64, 32, 8, 32), (64, 32, 8, 64), (64, 64, 8, 32)),
 )
+_SLICED_FOR_PARTS = (16, 16, 1, 16), (16, 64, 4, 16), (64, 16, 4, 16)  # leaner still, for emulated float32
 _SPLITS = 2, 4, 8, 16, 32, 64
 _KEYS, _MANY_KEYS = (16, 32, 64), 128
 _SCORE_INSTRUCTIONS = 6  # the softmax's work for each score
 _STEP_INSTRUCTIONS = 40  # and for each step, besides rescaling the result
 _OTHER_REGISTERS, _BIAS_REGISTERS, _ADDRESS_REGISTERS = 28, 1.25, 2
+_EMULATED_LOADING, _EMULATED_MASKS = 4, 2  # factors that were fitted to builds of float32 for RDNA
 _VECTOR_ELEMENTS = 4
 _TRANSPOSED_VALUES = 16  # a lane must load this many values of V to transpose them, or LDS is read two bytes at a time
 
@@ -61,16 +63,21 @@ class AmdAttentionSpace(AttentionSpace):
     def _is_emulated(self) -> bool:
         return amd.bf16_parts(self.core.operands, self.arch) > 0
 
+    @property
+    def _is_emulated_on_rdna(self) -> bool:
+        return self._is_emulated and not self._unit.is_cdna
+
     def configs(self) -> Iterator[AttentionConfig]:
         return itertools.chain(self._usual, self._variations)
 
     @functools.cached_property
     def _usual(self) -> dict[AttentionConfig, None]:
         """Each tile and pipeline, with the AMD options that suit it."""
-        depths = (1,) if self._is_emulated and not self._unit.is_cdna else (1, 2)  # no registers are left to prefetch
+        depths = (1,) if self._is_emulated_on_rdna else (1, 2)  # no registers are left to prefetch
         shapes = itertools.product(_CDNA_TILES if self._unit.is_cdna else _TILES, _KEYS, depths)
         plain = [AttentionConfig(queries, keys, warps, stages) for (queries, warps), keys, stages in shapes]
-        sliced = [config for shape in _SLICED if self._suits(config := _sliced(*shape))]
+        slicings = (*_SLICED, *(_SLICED_FOR_PARTS if self._is_emulated else ()))
+        sliced = [config for shape in slicings if self._suits(config := _sliced(*shape))]
         plain += sliced
         if self._has_few_blocks and not self.core.softmax_qdq:
             queries = min(head_tile(self.core.query.extent), 64)
@@ -80,9 +87,16 @@ class AmdAttentionSpace(AttentionSpace):
         return dict.fromkeys(map(self._with_options, plain))
 
     def _suits(self, sliced: AttentionConfig) -> bool:
-        """Returns whether a head has several slices, and is wide enough to give each warp its own values."""
+        """Returns whether a head has several slices, and each warp gets its own part of both matmuls.
+
+        Triton lets warps share queries only if the depth takes a loop. A lone warp has no barriers, so LLVM would start
+        the copies of all slices of a KV cache at once.
+        """
         depth, width = self._sides
-        return sliced.head < depth and sliced.least_side <= width and not super().why_invalid(sliced)
+        shares_queries = sliced.queries < amd.INSTRUCTION_SIDE * sliced.warps
+        has_slices = sliced.head < (depth if shares_queries else max(depth, width))
+        copies_alone = self._copies and sliced.warps == 1
+        return has_slices and sliced.least_side <= width and not copies_alone and not super().why_invalid(sliced)
 
     def _with_options(self, config: AttentionConfig) -> AttentionConfig:
         waves = amd.waves_per_eu(config.warps, self._registers(config), self._lds_bytes(config), self.arch)
@@ -194,20 +208,21 @@ class AmdAttentionSpace(AttentionSpace):
         # lane's scores are not neighbours.
         strides = [stride for each in biases if (stride := dict(each.index.terms).get(core.query))]
         scattered = sum(self._unit.operand_copies > 1 or stride % _VECTOR_ELEMENTS > 0 for stride in strides)
-        return _BIAS_REGISTERS * len(biases) + _ADDRESS_REGISTERS * scattered + self._has_window
+        registers = _BIAS_REGISTERS * len(biases) + _ADDRESS_REGISTERS * scattered + self._has_window
+        return registers * (_EMULATED_MASKS if self._is_emulated_on_rdna else 1)
 
     def _registers(self, config: AttentionConfig) -> int:
         """Estimates a lane's registers in the main loop."""
         if config.head:
             return self._registers_with_slices(config)
-        (depth, width), (k, v), threads = self._sides, self._operand_loads, config.warps * self.arch.lanes
+        (depth, width), threads = self._sides, config.warps * self.arch.lanes
         # An emulated float32 operand is held as bf16 parts, whose small products briefly have their own accumulators.
         is_emulated = self._is_emulated
         operand_registers = (1.5 if is_emulated else self.core.operands.dtype.size / 4) * self._unit.operand_copies
         rows = config.queries / threads
         held = rows * (width * (1 + is_emulated / 4) + depth * operand_registers)
         scores = rows * config.keys * (1 + operand_registers + self._mask_registers)
-        loading = sum(amd.loading_registers(x, config.keys * side / threads) for x, side in ((k, depth), (v, width)))
+        loading = sum(self._loading_registers(config, depth, width))
         if config.stages == 1:  # K and V are not in flight during the softmax
             loading *= 0.75
         # On CDNA, LLVM reads a whole tile from LDS ahead of its matmul.
@@ -215,15 +230,23 @@ class AmdAttentionSpace(AttentionSpace):
         fragments = read_ahead * max(config.keys, 32) / self.arch.lanes * operand_registers
         return round(held + scores + loading + fragments) + _OTHER_REGISTERS
 
+    def _loading_registers(self, config: AttentionConfig, depth: int, width: int) -> list[float]:
+        """Estimates the registers in which a lane loads a tile of K, and one of V."""
+        share = config.keys / (config.warps * self.arch.lanes)
+        factor = _EMULATED_LOADING if self._is_emulated_on_rdna else 1
+        tiles = zip(self._operand_loads, (depth, width), strict=True)
+        return [amd.loading_registers(operand, share * side) * factor for operand, side in tiles]
+
     def _registers_with_slices(self, config: AttentionConfig) -> int:
         (depth, width), threads = config.head_slices(self.core), config.warps * self.arch.lanes
         parts = amd.bf16_parts(self.core.operands, self.arch)
         operand_registers = (parts / 2 or self.core.operands.dtype.size / 4) * self._unit.operand_copies
         held = config.queries * (self._sides[1] + config.keys * (2 + self._mask_registers)) / threads
-        tiles = zip(self._operand_loads, (depth, width), strict=True)
-        loading = max(amd.loading_registers(operand, config.keys * side / threads) for operand, side in tiles)
+        loading = max(self._loading_registers(config, depth, width))
         # A warp holds its rows of the weights, and of a slice of Q and K.
         fragments = amd.INSTRUCTION_SIDE * (config.keys + 2 * depth) / self.arch.lanes * operand_registers
+        if parts and self._copies and self._steps(config) > 1:  # the addresses of each slice are kept across the loop
+            loading *= self._sides[1] // width
         return round(held + loading + fragments) + _OTHER_REGISTERS
 
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from passlens.kernels.config import ceil_div
+from passlens.kernels.dataflow import values_under
+from passlens.kernels.description import Load
 from passlens.kernels.spaces.amd import compute_unit as amd
 from passlens.kernels.spaces.gpu.gemv import GemvSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
@@ -145,11 +147,19 @@ class AmdMatmulSpace(SlicedKSpace):
         a_elements, b_elements = (side * config.k / threads for side in (config.m, config.n))
         loading = amd.loading_registers(a, a_elements) + amd.loading_registers(b, b_elements)
         if self._steps(config) == config.stages == 2 and not self._unit.is_cdna:
-            loading *= 1.5  # no loop is left, and the second step's loads start before the first's have ended
+            loading *= 2  # no loop is left, and both steps are loaded at once
+        if self._is_computed:  # its elements are also held in float32
+            loading += a_elements
         masks = a_elements / 2 if self._is_gathered else 0
         copies = 1 + 0.6 * (self._bf16_parts or self._lds_element_bytes > self._element_bytes)  # converted ones
         fragments = self._fragment_bytes(config) / 4 / self.arch.lanes * copies / 2
         return round(accumulators + loading + masks + fragments) + _OTHER_REGISTERS
+
+    @functools.cached_property
+    def _is_computed(self) -> bool:
+        """Whether the first operand is computed from several loads, as it is behind a folded batch norm."""
+        values = (self.kernel.values[number] for number in values_under(self.kernel, [self.core.a]))
+        return sum(isinstance(each, Load) for each in values) > 1
 
     def _resident(self, config: MatmulConfig) -> int:
         blocks = amd.resident_blocks(config.warps, self._registers(config), self._lds_bytes(config), self.arch)
