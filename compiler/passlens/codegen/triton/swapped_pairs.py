@@ -19,7 +19,9 @@ def unswapped(index: Index, guard: Guard, lanes: set[str]) -> Index | None:
 
     `lanes` names the index vectors that run along a tile's last axis, in whole pairs.
     """
-    for lane in (atom for atom in index.atoms() if isinstance(atom, Var) and atom.name in lanes):
+    for lane in dict.fromkeys(atom for atom in index.atoms() if isinstance(atom, Var) and atom.name in lanes):
+        if index.stride(lane) != -1:  # this is quick, where substituting into a deeply nested index is not
+            continue
         pair = Index.of(Var("pair", lane.extent // 2)) * 2
         even, odd = ({lane: pair + parity} for parity in (0, 1))
         share_guard = all(bound.index.substitute(even) == bound.index.substitute(odd) for bound in guard)
