@@ -61,7 +61,7 @@ class MatmulSpace(MatmulEstimate):
     def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
         """Adds the widest tile for a huge GEMM, with and without peeling.
 
-        Such a GEMM runs at the GPU's power limit, where loading less counts for more than the estimate knows.
+        Under sustained load, loading less counts for more than the estimate knows.
         """
         if not self._is_huge:
             return []
