@@ -12,7 +12,8 @@ from msgspec.structs import astuple, replace
 
 from passlens.architecture import Architecture
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
-from passlens.codegen.triton.swapped_pairs import LEAST_LANES, SWAP_PAIRS, unswapped
+from passlens.codegen.triton.functions import HELPERS, KEEP_NAN, ON_FLOATS, ON_INTEGERS
+from passlens.codegen.triton.swapped_pairs import LEAST_LANES, unswapped
 from passlens.ir import codes
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
 from passlens.ir.ops import Fn, Operands
@@ -20,71 +21,6 @@ from passlens.ir.types import DType
 from passlens.kernels.description import Kernel, Load, Store
 from passlens.runtime.binary import TensorMap
 
-_NAN = "propagate_nan=tl.PropagateNan.ALL"
-_ANY_TYPE = {
-    Fn.NEG: "-{0}",
-    Fn.ABS: "tl.abs({0})",
-    Fn.NOT: "~{0}",
-    Fn.ADD: "{0} + {1}",
-    Fn.SUB: "{0} - {1}",
-    Fn.MUL: "{0} * {1}",
-    Fn.EQ: "{0} == {1}",
-    Fn.LT: "{0} < {1}",
-    Fn.LE: "{0} <= {1}",
-    Fn.AND: "{0} & {1}",
-    Fn.OR: "{0} | {1}",
-    Fn.XOR: "{0} ^ {1}",
-    Fn.SHL: "{0} << {1}",
-    Fn.SHR: "{0} >> {1}",
-    Fn.WHERE: "tl.where({0}, {1}, {2})",
-}
-_FLOAT = _ANY_TYPE | {
-    **{fn: f"tl.{fn}({{0}})" for fn in (Fn.EXP, Fn.LOG, Fn.SQRT, Fn.ERF, Fn.SIN, Fn.COS, Fn.FLOOR, Fn.CEIL)},
-    Fn.NEG: "{0} * -1.0",  # Triton's minus subtracts from 0, which loses the sign of a zero
-    Fn.RELU: f"tl.maximum({{0}}, 0.0, {_NAN})",
-    Fn.TANH: "tanh({0})",
-    Fn.SIGMOID: "1.0 / (1.0 + tl.exp(-{0}))",
-    Fn.ROUND: "round_to_even({0})",
-    Fn.ISNAN: "{0} != {0}",
-    Fn.DIV: "{0} / {1}",
-    Fn.QUOTIENT: "tl.div_rn({0}, {1})",
-    Fn.REM: "{0} % {1}",
-    Fn.POW: "power({0}, {1})",
-    Fn.FMA: "tl.fma({0}, {1}, {2})",
-    Fn.SATURATE: "tl.minimum(tl.maximum({0}, 0.0), 1.0)",
-    Fn.AT_LEAST: "tl.maximum({0}, {1})",
-    Fn.MAX: f"tl.maximum({{0}}, {{1}}, {_NAN})",
-    Fn.MIN: f"tl.minimum({{0}}, {{1}}, {_NAN})",
-}
-_INTEGER = _ANY_TYPE | {
-    Fn.RELU: "tl.where({0} > 0, {0}, 0)",
-    Fn.DIV: "tl.where({1} == 0, 0, {0} // tl.where({1} == 0, 1, {1}))",
-    Fn.REM: "{0} % tl.where({1} == 0, 1, {1})",
-    Fn.MAX: "tl.maximum({0}, {1})",
-    Fn.MIN: "tl.minimum({0}, {1})",
-}
-
-# These functions are defined here because libdevice differs between vendors, and the interpreter has none.
-_HELPERS = {
-    "tanh": """(x):
-    square = x * x
-    series = x + x * square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0)))
-    ratio = 1.0 - 2.0 / (tl.exp(2.0 * tl.abs(x)) + 1.0)
-    return tl.where(tl.abs(x) < 0.03, series, tl.where(x < 0.0, -ratio, ratio))""",
-    "round_to_even": """(x):
-    below = tl.floor(x)
-    is_odd = tl.floor(below * 0.5) * 2.0 != below
-    return tl.where((x - below > 0.5) | ((x - below == 0.5) & is_odd), below + 1.0, below)""",
-    "power": """(x, y):
-    magnitude = tl.where((y == 0.0) | (tl.abs(x) == 1.0), 1.0, tl.exp(y * tl.log(tl.abs(x))))
-    is_whole = tl.floor(y) == y
-    is_odd = is_whole & (tl.floor(y * 0.5) * 2.0 != y)
-    signed = tl.where(is_odd & ((x < 0.0) | (1.0 / x < 0.0)), -magnitude, magnitude)
-    return tl.where((x < 0.0) & (x > float("-inf")), tl.where(is_whole, signed, float("nan")), signed)""",
-    "swap_pairs": SWAP_PAIRS,
-    "multiply": """(a, b):
-    return a * b""",
-}
 _TYPE_NAMES = {
     DType.BOOL: "tl.int1",
     DType.F8E4M3FN: "tl.float8e4nv",
@@ -381,7 +317,7 @@ class TritonEmitter(Emitter):
             fn = Fn.DIV
         if fn in (Fn.POW, Fn.QUOTIENT, Fn.FMA) or not any(text[0].isalpha() for text in texts):
             texts = [self.tensor(argument) for argument in arguments]
-        return (_FLOAT if dtype.is_float else _INTEGER)[fn].format(*texts)
+        return (ON_FLOATS if dtype.is_float else ON_INTEGERS)[fn].format(*texts)
 
     def convert(self, argument: Code, source: DType, to: DType) -> str:
         if to is DType.BOOL:
@@ -402,7 +338,7 @@ class TritonEmitter(Emitter):
             return converted(converted(argument.text, DType.U8, float8), float8, to)
         text = self.tensor(argument)
         if not self.arch.saturates_float8:
-            text = f"tl.clamp({text}, {-codes.largest(float8)}, {codes.largest(float8)}, {_NAN})"
+            text = f"tl.clamp({text}, {-codes.largest(float8)}, {codes.largest(float8)}, {KEEP_NAN})"
         return converted(converted(text, DType.F32, float8), float8, to)
 
     def as_index(self, value: Code, dtype: DType) -> str:
@@ -411,7 +347,7 @@ class TritonEmitter(Emitter):
 
 def helper_functions(body: str) -> list[str]:
     """Returns the definitions of the helper functions that this code calls."""
-    return [f"def {name}{text}" for name, text in _HELPERS.items() if f" {name}(" in body or f" {name}," in body]
+    return [f"def {name}{text}" for name, text in HELPERS.items() if f" {name}(" in body or f" {name}," in body]
 
 
 def _has_sign_bit(load: Load) -> bool:
