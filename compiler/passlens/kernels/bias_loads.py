@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.ir.index import Index, Lookup
-from passlens.kernels.dataflow import arguments_of, values_under, variables_of
+from passlens.kernels.dataflow import arguments_of, loads_under, values_under, variables_of
 from passlens.kernels.description import Attention, Kernel, Load
 from passlens.kernels.tma_views import StridedArray, view_of
 
@@ -23,7 +23,7 @@ def gathers(kernel: Kernel, core: Attention, score: int) -> dict[int, Load]:
 
 def tile_load_sizes(kernel: Kernel, core: Attention) -> list[int]:
     """Returns the element size of each load that is addressed by both the query and the key, from the smallest up."""
-    loads = (x for number in values_under(kernel, [core.score]) if isinstance(x := kernel.values[number], Load))
+    loads = loads_under(kernel, [core.score])
     tiles = (load for load in loads if {core.query, core.key} <= set(load.index.atoms()))
     return sorted(kernel.buffers[load.buffer].dtype.size for load in tiles)
 

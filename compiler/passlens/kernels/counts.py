@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from passlens.ir.index import Bound, Index, Var
 from passlens.ir.ops import Fn
 from passlens.kernels.attention_masks import with_window_mask
-from passlens.kernels.dataflow import arguments_of, indices_under, values_under
+from passlens.kernels.dataflow import arguments_of, indices_under, loads_under, values_under
 from passlens.kernels.description import (
     Apply,
     Attention,
@@ -79,7 +79,7 @@ def _loads(kernel: Kernel) -> list[Load]:
             roots.append(core.key)
         case Scattering():
             roots += core.place, core.update
-    return [value for number in values_under(kernel, roots) if isinstance(value := kernel.values[number], Load)]
+    return loads_under(kernel, roots)
 
 
 def _bytes_read(kernel: Kernel, loads: Iterable[Load]) -> int:

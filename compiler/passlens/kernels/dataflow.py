@@ -46,10 +46,14 @@ def indices_to_store(kernel: Kernel, stores: Sequence[Store], given: Iterable[in
     return [*(store.index for store in stores), *indices_under(kernel, (store.value for store in stores), given)]
 
 
+def loads_under(kernel: Kernel, roots: Iterable[int]) -> list[Load]:
+    """Returns the loads that are needed to compute the roots."""
+    return [value for number in values_under(kernel, roots) if isinstance(value := kernel.values[number], Load)]
+
+
 def buffers_under(kernel: Kernel, roots: Iterable[int]) -> list[int]:
     """Returns the numbers of the buffers that are loaded to compute the roots."""
-    values = (kernel.values[number] for number in values_under(kernel, roots))
-    return [value.buffer for value in values if isinstance(value, Load)]
+    return [load.buffer for load in loads_under(kernel, roots)]
 
 
 def is_constant(kernel: Kernel, number: int) -> bool:
@@ -76,8 +80,7 @@ def variables_of(kernel: Kernel, index: Index) -> set[Var]:
 
 def is_gathered(kernel: Kernel, number: int) -> bool:
     """Returns whether a value loads from an address that another load chooses, as an expert's weights do."""
-    loads = (value for each in values_under(kernel, [number]) if isinstance(value := kernel.values[each], Load))
-    return any(isinstance(atom, Lookup) for load in loads for atom in load.index.atoms())
+    return any(isinstance(atom, Lookup) for load in loads_under(kernel, [number]) for atom in load.index.atoms())
 
 
 def operand_indices(kernel: Kernel) -> dict[int, int]:

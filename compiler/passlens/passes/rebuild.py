@@ -52,6 +52,19 @@ class Rebuilder(GraphBuilder):
             self._nodes[new] = None  # its operands have all been added, so `adopt` need not look for them
         return replaced[old]
 
+    def rebased(self, node: Node) -> Node:
+        """Copies a node that was built on the old graph's nodes onto the new graph's, which must exist by now."""
+        copies: dict[Node, Node] = {}
+
+        def copy(each: Node) -> Node:
+            if each in self._old.positions:
+                return self.replaced[each]
+            if each not in copies:
+                copies[each] = each.with_inputs(map(copy, each.inputs))
+            return copies[each]
+
+        return copy(node)
+
     def graph(self, extra_inputs: Mapping[str, Node] | None = None) -> Graph:
         """Returns the new graph. Nodes that a replacement left unused are still in it."""
         inputs = {name: self.replaced[node] for name, node in self._old.inputs.items()}

@@ -21,6 +21,7 @@ from passlens.codegen.triton.language import TileRange, converted, type_name
 from passlens.codegen.triton.operands import write_queries
 from passlens.codegen.triton.softmax import any_masked_row, normalise, scale_row_max, softmax_step
 from passlens.ir.index import ZERO, Index, Var, unflatten
+from passlens.ir.ops import VECTOR_ELEMENTS
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention, Kernel
 from passlens.kernels.padding_masks import PaddingMask
@@ -30,7 +31,7 @@ from passlens.kernels.tma_views import StridedArray
 from passlens.runtime.binary import TensorMap
 
 _CONSUMER_REGISTERS = 240
-_VECTOR, _SUMMED_ELEMENTS = 8, 64 * 128  # of the values: what a thread loads at once, and what a consumer does
+_SUMMED_ELEMENTS = 64 * 128  # of the values, which a consumer loads at once
 _MOST_KEYS_AND_DEPTH = 256
 _OF_QUERIES = "gl.DotOperandLayout(0, of_scores, 2)"
 _HALF_BYTES = 2
@@ -296,7 +297,8 @@ class _SpecialisedAttention:
 
 def _in_vectors(columns: int) -> str:
     """Returns the layout in which a consumer's threads hold vectors along the rows of a tile."""
-    return f"gl.BlockedLayout([1, {_VECTOR}], {[32 * _VECTOR // columns, columns // _VECTOR]}, [4, 1], [1, 0])"
+    threads = [32 * VECTOR_ELEMENTS // columns, columns // VECTOR_ELEMENTS]
+    return f"gl.BlockedLayout([1, {VECTOR_ELEMENTS}], {threads}, [4, 1], [1, 0])"
 
 
 def _enter(out: GluonEmitter, variable: Var, name: str, number: Index, size: int, axis: int, layout: str) -> None:

@@ -8,13 +8,12 @@ import numpy as np
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn
+from passlens.ir.ops import VECTOR_ELEMENTS, Fn
 from passlens.ir.sensitivity import upstream
 from passlens.ir.types import compact
 from passlens.passes.analysis.fused_ops import computed_by, operands_of
 
 _LEAST_SIDE = 128  # with fewer queries or keys, an attention has too few steps for its loop's loads to matter
-VECTOR = 8  # elements
 _SMALL_BIAS = 16  # float16 rounds such a bias by at most 2^-8, as it does the operands of a logit of that size
 
 
@@ -53,7 +52,7 @@ def small_biases(kernel: Node) -> Iterator[Node]:
             term = user
         # Triton pipelines loads of single float32 numbers, but needs aligned vectors of a half type.
         queries, keys = scores.shape[-2:]
-        has_aligned_rows = tensor.shape[-2:] == (queries, keys + -keys % VECTOR)
+        has_aligned_rows = tensor.shape[-2:] == (queries, keys + -keys % VECTOR_ELEMENTS)
         if term is scores and has_aligned_rows and _is_small(tensor):
             yield tensor
 

@@ -13,8 +13,9 @@ import numpy as np
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import Index, Position, Var, axis_variables
+from passlens.ir.ops import VECTOR_ELEMENTS
 from passlens.ir.types import compact
-from passlens.passes.analysis.biases import VECTOR, score_operands, scores_of
+from passlens.passes.analysis.biases import score_operands, scores_of
 from passlens.passes.analysis.fused_ops import fused_nodes
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import Group, outline
@@ -27,7 +28,7 @@ def with_aligned_biases(graph: Graph, context: Context) -> Graph:
     """Pads the biases that are constants, or that a kernel gathers from one. Neither then needs a further kernel."""
     biases: set[Node] = set()
     for kernel, _ in fused_nodes(graph):
-        if (scores := scores_of(kernel)) and scores.shape[-1] % VECTOR:
+        if (scores := scores_of(kernel)) and scores.shape[-1] % VECTOR_ELEMENTS:
             sides = Index.of(Var("query", scores.shape[-2])), Index.of(Var("key", scores.shape[-1]))
             for operand in score_operands(kernel):
                 if operand.shape[-2:] == scores.shape[-2:] and operand.dtype.is_float:
@@ -38,7 +39,7 @@ def with_aligned_biases(graph: Graph, context: Context) -> Graph:
     new, gathered = Rebuilder(graph), []
     for bias in new.walk(biases):
         context.rewrites["align_bias"] += 1
-        extra = (*[0] * (bias.rank - 1), -bias.shape[-1] % VECTOR)
+        extra = (*[0] * (bias.rank - 1), -bias.shape[-1] % VECTOR_ELEMENTS)
         if (value := ops.value_of(bias)) is None:
             gathered.append(padded := build.pad(new.copy(bias), [0] * bias.rank, extra))
         else:

@@ -55,16 +55,12 @@ def fuse_relative_positions(graph: Graph, context: Context) -> Graph:
     new = Rebuilder(graph)
     for node in new.walk(terms):
         context.rewrites["relative_dot"] += 1
-        new.replace(node, _on_new_operands(terms[node], new), terms[node].origin or ())
+        new.replace(node, new.rebased(terms[node]), terms[node].origin or ())
     graph = new.graph().without_dead_nodes()
     groups = {kernel: Group.of_kernel(graph, new.replaced[kernel]) for kernel in between}
     for kernel, group in groups.items():
         group.members.update(new.replaced[node] for node in between[kernel])
     return outline(graph, groups.values())
-
-
-def _on_new_operands(node: Node, new: Rebuilder) -> Node:
-    return new.replaced.get(node) or node.with_inputs(_on_new_operands(operand, new) for operand in node.inputs)
 
 
 def _logits_of(fused: ops.Fused) -> Node | None:

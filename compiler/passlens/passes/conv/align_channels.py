@@ -19,11 +19,12 @@ from msgspec.structs import replace
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import VECTOR_ELEMENTS
 from passlens.ir.types import Array, Shape, compact
 from passlens.passes.base import Context
 from passlens.passes.rebuild import Rebuilder
 
-_VECTOR, _SECTOR = 8, 16  # channels of a half type
+_SECTOR = 16  # channels of a half type
 _SECTOR_GROWTH = 1.25  # a part is padded to whole sectors, which lets it be concatenated in place, if that adds little
 _MOST_GROWTH = 1.5
 _LEAST_WORK = 1 << 24  # multiply-adds of a convolution that is worth it
@@ -60,10 +61,10 @@ class _Layout(Struct, frozen=True):
 
 
 def _padded_size(channels: int) -> int:
-    if channels % _VECTOR == 0:
+    if channels % VECTOR_ELEMENTS == 0:
         return channels
     sectors = channels + -channels % _SECTOR
-    return sectors if sectors <= _SECTOR_GROWTH * channels else channels + -channels % _VECTOR
+    return sectors if sectors <= _SECTOR_GROWTH * channels else channels + -channels % VECTOR_ELEMENTS
 
 
 def align_channels(graph: Graph, context: Context) -> Graph:
@@ -90,7 +91,7 @@ def _layouts(graph: Graph) -> dict[Node, _Layout]:
     layouts: dict[Node, _Layout] = {}
     seen: set[Node] = set()
     for image in images:
-        if image.shape[1] % _VECTOR and image not in seen:
+        if image.shape[1] % VECTOR_ELEMENTS and image not in seen:
             cuts = _linked_images(graph, image)
             seen.update(cuts)
             found = {node: _Layout(tuple(sorted(each))) for node, each in cuts.items()}

@@ -13,7 +13,7 @@ import math
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node, joined_origin
-from passlens.ir.ops import Anchor, Fn
+from passlens.ir.ops import VECTOR_ELEMENTS, Anchor, Fn
 from passlens.passes.analysis.fused_ops import computed_by, fused_nodes, operands_of
 from passlens.passes.base import Context
 from passlens.passes.conv.matching import is_pointwise_conv
@@ -24,7 +24,6 @@ _CHEAP = frozenset({Fn.ADD, Fn.SUB, Fn.MUL, Fn.RELU, Fn.MIN, Fn.MAX})
 _MAX_OPERATIONS = 4
 _MAX_FILTERS = 128  # one tile
 _LEAST_PIXELS = 2048  # with fewer, the convolution waits on each step, and longer steps cost as much as a launch
-_VECTOR = 8  # half-precision elements in one vector load
 
 
 def fuse_prologues(graph: Graph, context: Context) -> Graph:
@@ -78,4 +77,4 @@ def _is_cheap(graph: Graph, image: Node) -> bool:
         return False
     channels = image.shape[1]
     pixel_strides = (stride for axis, stride in enumerate(large[0].strides) if axis != 1)
-    return large[0].strides[1] == 1 and all(count % _VECTOR == 0 for count in (channels, *pixel_strides))
+    return large[0].strides[1] == 1 and all(count % VECTOR_ELEMENTS == 0 for count in (channels, *pixel_strides))

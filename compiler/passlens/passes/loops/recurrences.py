@@ -13,7 +13,7 @@ from passlens.ir.recurrence import Instruction, Keeps, Recurrence
 from passlens.ir.sensitivity import angle_operands, deciding_operands, upstream
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES
-from passlens.passes.loops.stacking import Column, Stacker, on_new_nodes
+from passlens.passes.loops.stacking import Column, Stacker
 from passlens.passes.rebuild import Rebuilder
 
 LEAST_STEPS = 8
@@ -40,7 +40,7 @@ def roll_recurrences(graph: Graph, context: Context) -> Graph:
     new = Rebuilder(graph)
     for first in new.walk(found):
         each = found[first]
-        scan = new.adopt(on_new_nodes(each.node, graph, new), each.node.origin or ())
+        scan = new.adopt(new.rebased(each.node), each.node.origin or ())
         for step, state in enumerate(each.states):
             new.replace(state, build.reshape(build.slice_axis(scan, 0, step, 1), state.shape), state.origin or ())
     return new.graph().without_dead_nodes()

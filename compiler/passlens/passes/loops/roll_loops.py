@@ -21,7 +21,7 @@ from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.recurrence import Keeps, Recurrence
 from passlens.passes.base import Context
 from passlens.passes.loops.recurrences import LEAST_STEPS, roll_recurrences
-from passlens.passes.loops.stacking import Stacker, on_new_nodes
+from passlens.passes.loops.stacking import Stacker
 from passlens.passes.rebuild import Rebuilder
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
@@ -63,7 +63,7 @@ def _roll_parts(graph: Graph, context: Context) -> Graph:
     context.rewrites["like_parts"] += len(rolled)
     new = Rebuilder(graph)
     for node in new.walk(rolled):
-        new.replace(node, on_new_nodes(rolled[node], graph, new), node.origin or ())
+        new.replace(node, new.rebased(rolled[node]), node.origin or ())
     return rewrite(new.graph().without_dead_nodes(), context, *_TIDYING)
 
 

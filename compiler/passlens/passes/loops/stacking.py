@@ -9,14 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from passlens.ir import build, ops, views
-from passlens.ir.graph import Graph, Node, Op, joined_origin
+from passlens.ir.graph import Node, Op, joined_origin
 from passlens.ir.joined import JoinedWeights
 from passlens.ir.lengths import Bounded
 from passlens.ir.quantisation import is_quantised_weight
 from passlens.ir.recurrence import Recurrence
 from passlens.ir.tables import TableRow
 from passlens.ir.types import DType, compact
-from passlens.passes.rebuild import Rebuilder
 
 Column = tuple[Node, ...]  # one node from each step
 
@@ -91,20 +90,6 @@ class Stacker:
             return None
         stacks = list(itertools.takewhile(bool, map(self.stacked, operands)))
         return Node(op, list(filter(None, stacks))) if len(stacks) == len(operands) else None
-
-
-def on_new_nodes(node: Node, old: Graph, new: Rebuilder) -> Node:
-    """Copies a node that was built on the old graph's nodes onto the new graph's."""
-    copies: dict[Node, Node] = {}
-
-    def copy(each: Node) -> Node:
-        if each in old.positions:
-            return new.replaced[each]
-        if each not in copies:
-            copies[each] = each.with_inputs(map(copy, each.inputs))
-        return copies[each]
-
-    return copy(node)
 
 
 def _is_one_node(column: Column) -> bool:

@@ -13,7 +13,7 @@ from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import ZERO, Index, Position, offset
 from passlens.ir.lengths import Bounded, Lengths, under_bounds
-from passlens.ir.ops import Fn
+from passlens.ir.ops import VECTOR_ELEMENTS, Fn
 from passlens.ir.quantisation import Dequantise
 from passlens.ir.recurrence import Recurrence
 from passlens.ir.types import TensorType
@@ -28,7 +28,6 @@ _CHANNELS = 1
 # Distances are averaged over a vector's worth of steps. After a pixel shuffle, the first step alone is short.
 _STEPS = 7
 _WORTH_A_TRANSPOSE, _LEAST_SCATTERED = 1 << 18, 8  # elements, and channels
-_VECTOR = 8  # elements of a half type
 _SKINNY_ROWS = 256  # the schedules for up to this many rows need weights that are contiguous along K
 
 
@@ -177,7 +176,12 @@ def _has_vectors_only_along_n(matmul: Node) -> bool:
     """Returns whether a large matmul in a half type has an unaligned K, which `align_products` has left as it is."""
     assert isinstance(matmul.op, ops.Dot)
     rows, depth, columns = *matmul.inputs[0].shape[-2:], matmul.shape[-1]
-    return matmul.op.operands.dtype.is_half and rows > _SKINNY_ROWS and depth % _VECTOR > 0 and columns % _VECTOR == 0
+    return (
+        matmul.op.operands.dtype.is_half
+        and rows > _SKINNY_ROWS
+        and depth % VECTOR_ELEMENTS > 0
+        and columns % VECTOR_ELEMENTS == 0
+    )
 
 
 def _indirect_weights(

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node, joined_origin
+from passlens.ir.ops import VECTOR_ELEMENTS
 from passlens.ir.types import DType
 from passlens.passes.analysis.fused_ops import computed_by, fused_nodes, operands_of
 from passlens.passes.base import Context
@@ -14,7 +15,7 @@ from passlens.passes.fusion.editing import EditedKernel
 from passlens.passes.fusion.fuse_gathers import MOST_COLUMNS
 from passlens.passes.rebuild import Rebuilder
 
-_VECTOR, _MOST_PARTS = 8, 4
+_MOST_PARTS = 4
 
 
 def read_parts(graph: Graph, context: Context) -> Graph:
@@ -63,4 +64,6 @@ def _concatenated_rows(graph: Graph, kernel: Node, fused: ops.Fused) -> tuple[No
 def _is_in_vectors(part: Node, dtype: DType) -> bool:
     """Returns whether a tensor has this type, and rows of whole aligned vectors."""
     *outer, innermost = part.type.strides
-    return part.dtype is dtype and innermost == 1 and not any(size % _VECTOR for size in (*outer, part.shape[-1]))
+    return (
+        part.dtype is dtype and innermost == 1 and not any(size % VECTOR_ELEMENTS for size in (*outer, part.shape[-1]))
+    )

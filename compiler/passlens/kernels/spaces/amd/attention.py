@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from passlens.kernels.attention_masks import with_window_mask_for_tiles
 from passlens.kernels.config import ceil_div
-from passlens.kernels.dataflow import values_under
-from passlens.kernels.description import Load
+from passlens.kernels.dataflow import loads_under
 from passlens.kernels.spaces.amd import compute_unit as amd
 from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
 from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
@@ -202,8 +201,7 @@ class AmdAttentionSpace(AttentionSpace):
     def _mask_registers(self) -> float:
         """The registers that each score takes for its masks and biases."""
         core = self.core
-        values = (self.kernel.values[number] for number in values_under(self.kernel, [core.score]))
-        biases = [each for each in values if isinstance(each, Load) and core.key in each.index.atoms()]
+        biases = [each for each in loads_under(self.kernel, [core.score]) if core.key in each.index.atoms()]
         # An element has a load and an address of its own if the rows are not aligned. It always has on RDNA 3, where a
         # lane's scores are not neighbours.
         strides = [stride for each in biases if (stride := dict(each.index.terms).get(core.query))]

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from passlens.kernels.config import ceil_div
-from passlens.kernels.dataflow import values_under
-from passlens.kernels.description import Load
+from passlens.kernels.dataflow import loads_under
 from passlens.kernels.spaces.amd import compute_unit as amd
 from passlens.kernels.spaces.gpu.gemv import GemvSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
@@ -158,8 +157,7 @@ class AmdMatmulSpace(SlicedKSpace):
     @functools.cached_property
     def _is_computed(self) -> bool:
         """Whether the first operand is computed from several loads, as it is behind a folded batch norm."""
-        values = (self.kernel.values[number] for number in values_under(self.kernel, [self.core.a]))
-        return sum(isinstance(each, Load) for each in values) > 1
+        return len(loads_under(self.kernel, [self.core.a])) > 1
 
     def _resident(self, config: MatmulConfig) -> int:
         blocks = amd.resident_blocks(config.warps, self._registers(config), self._lds_bytes(config), self.arch)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from passlens.architecture import shared_memory_excess
-from passlens.ir.ops import GEMV_ROWS, SKINNY_GEMM_ROWS, Operands
+from passlens.ir.ops import GEMV_ROWS, SKINNY_GEMM_ROWS, VECTOR_ELEMENTS, Operands
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.dataflow import weights_of
@@ -34,7 +34,6 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 
 _WHOLE_LINE = 128  # bytes
 _PREFETCHED_BYTES = 12 << 20  # prefetching more would evict the data that running kernels use
-_VECTOR_TERMS = 8  # half-precision elements in one vector load
 _MANY_WEIGHTS = 1 << 20
 # On an H100, a GEMM with this K and two waves of the widest tiles is a third slower in tiles under half as large.
 _LONG_K, _WIDE_TILE = 2048, MatmulConfig(128, 256, 64, 8, 4)
@@ -115,7 +114,7 @@ class MatmulSpace(MatmulEstimate):
         unrolled = {}
         if config.is_unrolled:  # its operands are loaded and converted a vector at a time
             unrolled[core.k] = self._steps(config)
-            tile[core.k] = ceil_div(config.k, terms_in_a_vector(core.quantised) if core.quantised else _VECTOR_TERMS)
+            tile[core.k] = ceil_div(config.k, terms_in_a_vector(core.quantised) if core.quantised else VECTOR_ELEMENTS)
         if config.is_gemv:
             unrolled[core.m] = core.m.extent
         return self._code.with_tiling(Tiling(config.warps * config.cluster * self.arch.lanes, tile, unrolled))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 
 from passlens.descriptions.configs import GPU_POINTWISE
+from passlens.ir.ops import VECTOR_ELEMENTS
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Elements
@@ -16,7 +17,7 @@ from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, wit
 from passlens.kernels.transposes import transposed_sides
 from passlens.profile.outcomes import SkipKind, SkipReason
 
-_VECTOR, _LONG_TILE = 8, 8192  # elements
+_LONG_TILE = 8192  # elements
 
 
 class PointwiseConfig(GpuConfig, frozen=True):
@@ -53,7 +54,7 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
     def _long_rows(self) -> int | None:
         """The rows of a larger tile for a transpose whose loads are unaligned, and so share sectors between tiles."""
         sides = transposed_sides(self.kernel, self.core)
-        if not sides or sides[0].extent % _VECTOR == 0 or sides[0].extent <= 128:
+        if not sides or sides[0].extent % VECTOR_ELEMENTS == 0 or sides[0].extent <= 128:
             return None
         return 256 if sides[0].extent <= 256 else 128
 

@@ -12,13 +12,11 @@ from msgspec import Struct
 
 from passlens.architecture import Architecture, shared_memory_excess
 from passlens.ir.index import Index, Lookup, Var
-from passlens.ir.ops import Operands
+from passlens.ir.ops import VECTOR_ELEMENTS, Operands
 from passlens.kernels.dataflow import variables_of
 from passlens.kernels.description import Kernel, Load, Matmul
 from passlens.kernels.selected_loads import selected_loads
 from passlens.profile.outcomes import SkipKind, SkipReason
-
-_VECTOR_ELEMENTS = 8
 
 
 class SharedBytes(Struct, frozen=True):
@@ -81,4 +79,4 @@ def _is_in_vectors(kernel: Kernel, load: Load, stepped: Var) -> bool:
         return False  # such a gather shares the pipeline's stages with the loads of its indices
     runs = [atom.extent for atom, scale in load.index.terms if scale == 1]
     starts = [load.index.constant, *(scale for _, scale in load.index.terms if scale != 1)]
-    return len(runs) == 1 and all(count % _VECTOR_ELEMENTS == 0 for count in (*runs, *starts))
+    return len(runs) == 1 and all(count % VECTOR_ELEMENTS == 0 for count in (*runs, *starts))
