@@ -57,6 +57,9 @@ class Source(Struct, frozen=True):
     packings: Mapping[int, Panels] = field(default_factory=dict)  # by buffer
     maps: Mapping[str, TensorMap] = field(default_factory=dict)
     is_gluon: bool = False
+    # With warp specialisation: the groups of `warps` warps that run the text, and the shared memory that it allocates.
+    warp_groups: int = 1
+    shared_bytes: int = 0
     fills_per_block: int = 0  # for a zero-fill kernel, the elements that one block fills
     read_once: tuple[int, ...] = ()  # the arguments whose cache lines should be evicted first
     loads_half_lines: bool = False  # those arguments are loaded half a line at a time, so L2 should fetch whole lines

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import queue
 import threading
@@ -219,6 +220,7 @@ class CudaDevice(Device):
         _call(driver.cuLaunchKernelEx, config, call.handle, tuple(zip(*arguments, strict=True)), 0)
 
 
+@functools.lru_cache(maxsize=256)  # a tuner records the same launch dozens of times
 def _encoded(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
     """Encodes a TMA descriptor. The driver takes axes innermost first, and byte strides for all but the first."""
     rank, box = len(tensor_map.shape), tensor_map.box[::-1]

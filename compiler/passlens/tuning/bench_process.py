@@ -14,7 +14,7 @@ import numpy as np
 from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
-from passlens.ir.slices import elements_in, span
+from passlens.ir.slices import elements_in
 from passlens.ir.types import Array, DType, TensorType
 from passlens.kernels.dataflow import operand_indices
 from passlens.kernels.description import Kernel, Matmul
@@ -22,16 +22,15 @@ from passlens.kernels.padding_masks import neutral_masks
 from passlens.linking.weights import as_stored
 from passlens.linking.zero_fills import without_small_zero_fills
 from passlens.platforms import back_end_of
-from passlens.runtime.device import POISON, Device, KernelCall, Replay, Resources
+from passlens.runtime.device import POISON, Device, KernelCall, Replay, Resources, aligned
 from passlens.runtime.panels import Panels
 from passlens.runtime.targets import find_target
 from passlens.system.processes import serve
 from passlens.tuning.bench import SAMPLE_US
+from passlens.tuning.result_samples import SampleReader, are_close, sampled_numbers
 
 _MAX_REPEATS = 48
-_COMPARED_ELEMENTS = 1 << 16
-_TOLERANCE = 0.03
-_FLIPPED_SHARE = 0.005  # this share of quantised results may differ, since the order of a sum changes their rounding
+_LEAST_ROTATED_BYTES = 1 << 16
 
 
 @functools.cache
@@ -47,11 +46,13 @@ class BenchServer:
 
     def __init__(self) -> None:
         self._device: Device | None = None
+        self._reader: SampleReader | None = None
         self._problem: _Problem | None = None
         self._kept: dict[int, _Problem] = {}  # by key, the least recently used first
 
     def open(self, target: str, threads: int | None) -> None:
         self._device = back_end_of(find_target(target, threads).arch).open_device()
+        self._reader = SampleReader(self._device)
 
     def prepare(
         self, kernel: Kernel, fused: ops.Fused, operands: Sequence[TensorType], weight_bytes: int, key: int, room: int
@@ -84,8 +85,9 @@ class BenchServer:
     def agree(self, first: Executable, second: Executable | None) -> bool:
         """Returns whether two candidates give the same results. Without a second, the first is compared with NumPy."""
         assert self._problem
-        expected = self._problem.results(second) if second else self._problem.evaluated()
-        return all(map(_close, self._problem.results(first), expected))
+        assert self._reader
+        expected = self._problem.results(second, self._reader) if second else self._problem.evaluated()
+        return all(map(are_close, self._problem.results(first, self._reader), expected))
 
 
 class _Problem:
@@ -103,11 +105,15 @@ class _Problem:
         # Indices of only 0 and 1 would keep a gathered operand in the cache, so these count through all their values.
         self._choices = operand_indices(kernel)
         self._masks = neutral_masks(kernel)  # a random mask would have no run of keys that it leaves as they are
-        self._addresses: dict[tuple[int, Panels | None, int], int] = {}
+        self._addresses: dict[tuple[int, Panels | None], list[int]] = {}
         self._replays: dict[str, tuple[Replay, int]] = {}
 
     def _data(self, number: int) -> Array:
-        """Returns the random contents of an operand. A matmul's weights are scaled, to keep its sums near 1."""
+        """Returns the random contents of an operand."""
+        return np.resize(self._pattern(number), self._kernel.buffers[number].size)
+
+    def _pattern(self, number: int) -> Array:
+        """Returns the values that repeat through an operand. A matmul's weights are scaled, to keep its sums near 1."""
         buffer, core = self._kernel.buffers[number], self._kernel.core
         if buffer.largest_lengths:
             return np.array(buffer.largest_lengths, buffer.dtype.numpy)
@@ -119,23 +125,35 @@ class _Problem:
         values = np.roll(_noise(self._operands[number].dtype), 1009 * number)[: buffer.size]
         if isinstance(core, Matmul) and buffer.constant and buffer.dtype.is_float and buffer.dtype.size > 1:
             values = (values.astype(np.float32) / math.sqrt(core.k.extent)).astype(values.dtype)
-        return np.resize(values, buffer.size)
+        return values
 
     def _address(self, number: int, packing: Panels | None = None, turn: int = 0) -> int:
         """Returns the address of a buffer, allocated on first use. `turn` selects a copy of a cold weight."""
+        if (number, packing) not in self._addresses:
+            copies = [self.resources.put(packing.pack(self._data(number)))] if packing else self._allocate(number)
+            self._addresses[number, packing] = copies
+        copies = self._addresses[number, packing]
+        return copies[turn % len(copies)]
+
+    def _allocate(self, number: int) -> list[int]:
+        """Allocates a buffer's copies. An operand's pattern is uploaded once, and the device repeats it."""
         buffer = self._kernel.buffers[number]
-        rotates = self._weights_are_cold and buffer.constant and packing is None and buffer.bytes >= 1 << 16
-        turn = turn % math.ceil(1.5 * self._cache_bytes / buffer.bytes) if rotates else 0
-        key = number, packing, turn
-        if key in self._addresses:
-            return self._addresses[key]
-        if turn or number >= len(self._operands):
-            address = self.resources.allocate(buffer.bytes)
-            if turn:
-                self._device.copy(address, self._address(number), buffer.bytes)
-        else:
-            address = self.resources.put(packing.pack(self._data(number)) if packing else self._data(number))
-        return self._addresses.setdefault(key, address)
+        rotates = self._weights_are_cold and buffer.constant and buffer.bytes >= _LEAST_ROTATED_BYTES
+        count = min(math.ceil(1.5 * self._cache_bytes / buffer.bytes), _MAX_REPEATS) if rotates else 1
+        size = aligned(buffer.bytes)
+        address = self.resources.allocate(count * size)
+        if number < len(self._operands):
+            pattern = self._pattern(number)
+            self._device.upload(address, pattern)
+            self._repeat(address, pattern.nbytes, buffer.bytes)
+            self._repeat(address, size, count * size)
+        return list(range(address, address + count * size, size))
+
+    def _repeat(self, address: int, filled: int, size: int) -> None:
+        """Repeats the first bytes at an address until they fill this size."""
+        while filled < size:
+            self._device.copy(address + filled, address, min(filled, size - filled))
+            filled *= 2
 
     def _calls(self, executable: Executable, turns: int) -> list[KernelCall]:
         workspaces = [self.resources.allocate(size) for size in executable.workspaces]
@@ -160,38 +178,22 @@ class _Problem:
             )
         return self._replays[config]
 
-    def results(self, executable: Executable) -> list[Array]:
-        """Runs a candidate once, and returns its outputs."""
+    def results(self, executable: Executable, reader: SampleReader) -> list[Array]:
+        """Runs a candidate once, and returns a sample of each output."""
         outputs = [(self._address(store.buffer), self._kernel.buffers[store.buffer]) for store in self._kernel.stores]
         for address, buffer in outputs:
             self._device.fill(address, POISON, buffer.bytes)
         self.resources.record(self._calls(executable, 1)).run()
-        arrays = []
-        for (address, _), stored in zip(outputs, self._fused.results, strict=True):
-            self._device.download(address, memory := np.empty(span(stored), stored.dtype.numpy))
-            arrays.append(elements_in(memory, stored).transpose(stored.axes).reshape(-1))
-        return arrays
+        return [reader.read(address, x) for (address, _), x in zip(outputs, self._fused.results, strict=True)]
 
     def evaluated(self) -> list[Array]:
-        """Returns the outputs as NumPy computes them."""
+        """Returns those samples as NumPy computes them."""
         inputs = {}
         for number, (name, parameter) in enumerate(self._fused.body.inputs.items()):
             inputs[name] = elements_in(self._data(number), self._operands[number]).astype(parameter.dtype.numpy)
         outputs = evaluate_graph(self._fused.body, inputs).values()
-        return [
-            as_stored(array, stored).reshape(-1) for array, stored in zip(outputs, self._fused.results, strict=True)
-        ]
-
-
-def _close(actual: Array, expected: Array) -> bool:
-    """Returns whether two results agree on an even sample, and on their last elements, where tiles overhang."""
-    step = len(actual) // _COMPARED_ELEMENTS | 1
-    a, b = (np.concatenate([array[::step], array[-4096:]]).astype(np.float64) for array in (actual, expected))
-    finite = np.abs(b[np.isfinite(b)])
-    scale = float(finite.mean()) if finite.size else 0.0
-    differing = ~np.isclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE * scale, equal_nan=True)
-    is_quantised = actual.itemsize == 1 and actual.dtype != np.bool_
-    return bool(differing.mean() <= (_FLIPPED_SHARE if is_quantised else 0))
+        pairs = zip(outputs, self._fused.results, strict=True)
+        return [as_stored(array, stored).reshape(-1)[sampled_numbers(stored)] for array, stored in pairs]
 
 
 if __name__ == "__main__":

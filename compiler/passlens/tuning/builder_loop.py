@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from passlens.codegen import toolchain_runner
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.runtime.binary import Binary
+from passlens.system import temporary
 
 _MESSAGE_BYTES = 20_000
 
@@ -17,7 +18,8 @@ _MESSAGE_BYTES = 20_000
 def build_until_hung_up(connection: Connection) -> None:
     """Serves build requests until the connection closes."""
     # A failing compile prints pages of MLIR to standard error. Capture them for the profile.
-    with tempfile.TemporaryFile(buffering=0) as captured:
+    # The watcher of temporary files stays, or each build would start one.
+    with tempfile.TemporaryFile(buffering=0) as captured, temporary.shared_watch():
         os.dup2(captured.fileno(), sys.stderr.fileno())
         while True:
             tool_chain, source, options = connection.recv()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
 
 from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import Node
@@ -139,9 +140,7 @@ class Tuner:
             wait([future for futures in jobs.values() for future in futures], _DISPATCH_S, FIRST_COMPLETED)
             while_waiting()
             self._recorder.flush()
-            for candidates, futures in jobs.items():
-                for future in futures:
-                    future.result()
+            for candidates in _as_built(jobs):
                 candidate_builds.build_fallback(candidates, self._builders)
                 if self._times_while_building and not first_only:
                     self._queue(candidates)
@@ -239,6 +238,18 @@ class Tuner:
                 while candidate_builds.build_fallback(candidates, self._builders):
                     _benchmark(candidates, self._bench)
             self._bench.release()
+
+
+def _as_built(jobs: Mapping[Candidates, Sequence[Future[None]]]) -> Iterator[Candidates]:
+    """Yields each problem as soon as its builds have ended, so that one slow build does not keep the GPU waiting."""
+    yield from (candidates for candidates, futures in jobs.items() if not futures)
+    owners = {future: candidates for candidates, futures in jobs.items() for future in futures}
+    left = collections.Counter(owners.values())
+    for future in as_completed(owners):
+        future.result()
+        left[owners[future]] -= 1
+        if not left[owners[future]]:
+            yield owners[future]
 
 
 def _benchmark(candidates: Candidates, bench: Bench) -> None:

@@ -100,6 +100,11 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemHostRegister(void *address, size_t size, unsigned flags) {
+    IN_CONTEXT;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree(CUdeviceptr address) {
     IN_CONTEXT;
     SAY("{\"call\": \"free\", \"address\": %llu}\n", address);
@@ -296,5 +301,6 @@ CUresult cuGetProcAddress(const char *name, void **found, int since, cuuint64_t 
     OFFER(cuStreamBeginCapture); OFFER(cuStreamEndCapture); OFFER(cuGraphInstantiateWithFlags); OFFER(cuGraphDestroy);
     OFFER(cuGraphExecDestroy); OFFER(cuGraphLaunch); OFFER(cuEventCreate); OFFER(cuEventRecord);
     OFFER(cuEventRecordWithFlags); OFFER(cuEventElapsedTime); OFFER(cuMemHostAlloc); OFFER(cuCtxSynchronize);
+    OFFER(cuMemHostRegister);
     return CUDA_SUCCESS;
 }

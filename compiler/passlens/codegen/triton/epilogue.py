@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from passlens.architecture import Platform
 from passlens.codegen.emitter import Code
 from passlens.codegen.reduce_common import reduced_values
 from passlens.codegen.triton.language import TritonEmitter
@@ -89,4 +90,5 @@ def _one_plus_erf(out: TritonEmitter, x: Code) -> str:
 
 
 def _one_plus_tanh(out: TritonEmitter, x: Code) -> str:
-    return f"2.0 / (1.0 + tl.exp2({out.tensor(x)} * {-2 / math.log(2)}))"
+    power = f"tl.exp2({out.tensor(x)} * {-2 / math.log(2)})"
+    return f"reciprocal(0.5 * {power} + 0.5)" if out.arch.platform is Platform.CUDA else f"2.0 / (1.0 + {power})"

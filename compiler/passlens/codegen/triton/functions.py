@@ -41,6 +41,8 @@ ON_FLOATS = _ANY_TYPE | {
     Fn.MAX: f"tl.maximum({{0}}, {{1}}, {KEEP_NAN})",
     Fn.MIN: f"tl.minimum({{0}}, {{1}}, {KEEP_NAN})",
 }
+# On NVIDIA GPUs, an exponential and a division each take five more instructions to handle denormals. These need none.
+ON_NVIDIA_FLOAT32 = ON_FLOATS | {Fn.SIGMOID: "reciprocal(1.0 + tl.exp2({0} * -1.4426950408889634))"}
 ON_INTEGERS = _ANY_TYPE | {
     Fn.RELU: "tl.where({0} > 0, {0}, 0)",
     Fn.DIV: "tl.where({1} == 0, 0, {0} // tl.where({1} == 0, 1, {1}))",
@@ -50,6 +52,7 @@ ON_INTEGERS = _ANY_TYPE | {
 }
 
 # These functions are defined here because libdevice differs between vendors, and the interpreter has none.
+# `reciprocal` is only for NVIDIA GPUs.
 HELPERS = {
     "tanh": """(x):
     square = x * x
@@ -66,6 +69,8 @@ HELPERS = {
     is_odd = is_whole & (tl.floor(y * 0.5) * 2.0 != y)
     signed = tl.where(is_odd & ((x < 0.0) | (1.0 / x < 0.0)), -magnitude, magnitude)
     return tl.where((x < 0.0) & (x > float("-inf")), tl.where(is_whole, signed, float("nan")), signed)""",
+    "reciprocal": """(x):
+    return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)""",
     "swap_pairs": SWAP_PAIRS,
     "multiply": """(a, b):
     return a * b""",

@@ -1,12 +1,21 @@
-"""What the warp-specialised schedules share. They are written in Gluon, Triton's lower-level language."""
+"""What the warp-specialised schedules share. They are written in Gluon, Triton's lower-level language.
+
+A block has one warp group for each consumer, and a last one for the producer. `warp_groups_ptx.py` lets them share one
+copy of the code. So a consumer's warps may exchange values only through shared memory that the schedule sets aside for
+it, and never through a conversion or a reduction for which Triton would allocate some.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import INDENT, Code
-from passlens.codegen.triton.language import TritonEmitter, helper_functions
+from passlens.codegen.triton.language import TritonEmitter, helper_functions, type_name
+from passlens.codegen.triton.warp_groups_ptx import GROUP_NUMBER, WHOLE_BLOCK_BARRIER
+from passlens.ir.types import DType, Shape
+from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Kernel
 from passlens.runtime.binary import TensorMap
 
@@ -19,7 +28,10 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.language.extra.cuda import gdc_wait
 """
-_PRODUCER_REGISTERS = 24
+# The registers of a thread at the launch, and then in each of two consumers and in the producer.
+_FIRST_REGISTERS, _CONSUMER_REGISTERS, _PRODUCER_REGISTERS = 168, 240, 24
+_ALIGNMENT = 16
+_WIDEST_SWIZZLE = 128  # bytes
 
 
 class GluonEmitter(TritonEmitter):
@@ -30,43 +42,86 @@ class GluonEmitter(TritonEmitter):
         return f"gl.convert_layout({swapped}, {tile}.type.layout)"
 
 
-def slots(name: str, tensor_map: TensorMap, count: int) -> str:
-    """Returns the allocation of shared memory for this many boxes of the tensor map with this argument name."""
-    return f"gl.allocate_shared_memory({name}.dtype, {[count, *tensor_map.box]}, {name}.layout)"
-
-
 def as_matrix(slot: str, tensor_map: TensorMap) -> str:
     """Returns a slot as a matrix. In a batch, a TMA box has further axes of size 1."""
     return slot if len(tensor_map.box) == 2 else f"{slot}.reshape({list(tensor_map.box[-2:])})"
 
 
-def barriers(name: str, count: int, arrivals: int = 1) -> list[str]:
-    """Returns the lines that set up an array of barriers, each of which completes after this many arrivals."""
-    return [
-        f"{name} = gl.allocate_shared_memory(gl.int64, [{count}, 1], mbarrier.MBarrierLayout())",
-        f"for number in gl.static_range({count}):",
-        f"{INDENT}mbarrier.init({name}.index(number), {arrivals})",
-    ]
+def _ptx(instructions: str) -> str:
+    """Returns the call that runs inline PTX, whose result is `$0`."""
+    return f'gl.inline_asm_elementwise("{instructions}", "=r", [], gl.int32, False, 1)'
 
 
-def assign_roles(consumers: Sequence[str], producer: str, warps: int, registers: int) -> list[str]:
-    """Returns the lines that start the consumers, each with these warps and registers, and the producer warp."""
-    # The first consumer uses the warps that the kernel is launched with, and the registers that are left.
-    others = len(consumers) - 1
-    return [
-        "hopper.fence_async_shared()",
-        "gdc_wait()  # the kernel before this one may still be running",
-        "gl.warp_specialize([",
-        *(f"{INDENT}{each}," for each in (*consumers, producer)),
-        f"], {[*[warps] * others, 1]}, {[*[registers] * others, _PRODUCER_REGISTERS]})",
-    ]
+class Block:
+    """Writes a kernel's entry point, which allocates its shared memory and gives each warp group its role."""
+
+    def __init__(self, kernel: Kernel, maps: dict[str, TensorMap], teams: int) -> None:
+        self._kernel, self._maps, self._teams = kernel, maps, teams
+        self._allocations: dict[str, str] = {}
+        self._initialisations: list[str] = []
+        self._bytes = 0
+
+    def slots(self, name: str, map_name: str, count: int) -> None:
+        """Allocates this many boxes of the tensor map with this argument name."""
+        tensor_map = self._maps[map_name]
+        dtype = self._kernel.buffers[tensor_map.pointer].dtype
+        self._allocate(name, dtype, (count, *tensor_map.box), f"{map_name}.layout")
+
+    def barriers(self, name: str, count: int, arrivals: int = 1) -> None:
+        """Allocates an array of barriers, each of which completes after this many arrivals."""
+        self._allocate(name, DType.I64, (count, 1), "mbarrier.MBarrierLayout()")
+        self._initialisations += [f"mbarrier.init({name}.index({number}), {arrivals})" for number in range(count)]
+
+    def for_each_team(self, name: str, dtype: DType, shape: Shape) -> str:
+        """Allocates a vector or a matrix for each consumer, and returns a consumer's own."""
+        swizzle = min(shape[-1] * dtype.size, _WIDEST_SWIZZLE)
+        matrix, vector = f"gl.NVMMASharedLayout({swizzle}, {dtype.bits})", "gl.SwizzledSharedLayout(1, 1, 1, [0])"
+        self._allocate(name, dtype, (self._teams, *shape), matrix if len(shape) == 2 else vector)
+        return f"{name}.index(team)"
+
+    def _allocate(self, name: str, dtype: DType, shape: Shape, layout: str) -> None:
+        self._allocations[name] = f"gl.allocate_shared_memory({type_name(dtype)}, {list(shape)}, {layout})"
+        self._bytes += ceil_div(math.prod(shape) * dtype.size, _ALIGNMENT) * _ALIGNMENT
+
+    def source(self, producer: Sequence[str], consumer: Sequence[str], grid: int) -> Source:
+        """Returns the kernel's source, given the bodies of its two roles."""
+        kernel, groups = self._kernel, self._teams + 1
+        arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
+        options = {}
+        if self._teams > 1:  # one consumer has the most registers anyway
+            consumer = [_ptx(f"setmaxnreg.inc.sync.aligned.u32 {_CONSUMER_REGISTERS};"), *consumer]
+            producer = [_ptx(f"setmaxnreg.dec.sync.aligned.u32 {_PRODUCER_REGISTERS};"), *producer]
+            options["maxnreg"] = _FIRST_REGISTERS
+        shared = ", ".join([*arguments, *self._maps, *self._allocations])
+        start = [
+            *(f"{name} = {allocation}" for name, allocation in self._allocations.items()),
+            f"team = {_ptx(GROUP_NUMBER)}",
+            *_indented("if team == 0:", [*self._initialisations, "hopper.fence_async_shared()"]),
+            _ptx(WHOLE_BLOCK_BARRIER),
+            "gdc_wait()  # the kernel before this one may still be running",
+            *_indented(f"if team == {self._teams}:", [f"produce({shared})"]),
+            *_indented("else:", [f"consume(team, {shared})"]),
+        ]
+        functions = {
+            f"produce({shared})": producer,
+            f"consume(team, {shared})": consumer,
+            f"{kernel.name}({', '.join([*arguments, *self._maps])})": start,
+        }
+        texts = ["\n".join(_indented(f"def {head}:", body)) for head, body in functions.items()]
+        text = _IMPORTS + "".join(f"\n\n@gluon.jit\n{each}\n" for each in (*helper_functions("".join(texts)), *texts))
+        return Source(
+            kernel.name,
+            text,
+            arguments,
+            grid,
+            warps=4,
+            maps=self._maps,
+            is_gluon=True,
+            warp_groups=groups,
+            shared_bytes=self._bytes,
+            options=options,
+        )
 
 
-def source(
-    kernel: Kernel, functions: Mapping[str, Sequence[str]], grid: int, warps: int, maps: dict[str, TensorMap]
-) -> Source:
-    """Returns the source of these functions, which are given as their bodies by their signatures."""
-    texts = [f"def {head}:\n" + "\n".join(INDENT + line for line in body) for head, body in functions.items()]
-    text = _IMPORTS + "".join(f"\n\n@gluon.jit\n{each}\n" for each in (*helper_functions("".join(texts)), *texts))
-    arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
-    return Source(kernel.name, text, arguments, grid, warps, maps=maps, is_gluon=True)
+def _indented(head: str, body: Sequence[str]) -> list[str]:
+    return [head, *(INDENT + line for line in body)]

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from passlens.architecture import Architecture
+from passlens.architecture import Architecture, Platform
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
-from passlens.codegen.triton.functions import HELPERS, KEEP_NAN, ON_FLOATS, ON_INTEGERS
+from passlens.codegen.triton.functions import HELPERS, KEEP_NAN, ON_FLOATS, ON_INTEGERS, ON_NVIDIA_FLOAT32
 from passlens.codegen.triton.swapped_pairs import LEAST_LANES, unswapped
 from passlens.ir import codes
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
@@ -317,6 +317,8 @@ class TritonEmitter(Emitter):
             fn = Fn.DIV
         if fn in (Fn.POW, Fn.QUOTIENT, Fn.FMA) or not any(text[0].isalpha() for text in texts):
             texts = [self.tensor(argument) for argument in arguments]
+        if dtype is DType.F32 and self.arch.platform is Platform.CUDA:
+            return ON_NVIDIA_FLOAT32[fn].format(*texts)
         return (ON_FLOATS if dtype.is_float else ON_INTEGERS)[fn].format(*texts)
 
     def convert(self, argument: Code, source: DType, to: DType) -> str:
@@ -347,7 +349,7 @@ class TritonEmitter(Emitter):
 
 def helper_functions(body: str) -> list[str]:
     """Returns the definitions of the helper functions that this code calls."""
-    return [f"def {name}{text}" for name, text in HELPERS.items() if f" {name}(" in body or f" {name}," in body]
+    return [f"def {name}{text}" for name, text in HELPERS.items() if re.search(rf"[ (]{name}[(,]", body)]
 
 
 def _has_sign_bit(load: Load) -> bool:

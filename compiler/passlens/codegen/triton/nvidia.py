@@ -17,6 +17,7 @@ from passlens.codegen.triton.eviction import with_eviction_hints
 from passlens.codegen.triton.im2col_ptx import with_im2col_copies
 from passlens.codegen.triton.ptxas_faults import safe_for_ptxas
 from passlens.codegen.triton.toolchain import Lowering, number_in_report
+from passlens.codegen.triton.warp_groups_ptx import with_warp_groups
 from passlens.codegen.triton.wgmma_waits import with_safe_waits
 from passlens.errors import TargetError
 from passlens.ir.dtypes import DType
@@ -44,10 +45,11 @@ def check_assembler(arch: Architecture) -> None:
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
     capability = int(options.arch.name.removeprefix("sm_"))
     lowering = _lowered(source, options.arch, capability, log)
-    _check_limits(lowering.metadata, options.arch)
+    _check_limits(lowering.metadata, source, options.arch)
     # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
     ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
     ptx = ptx if source.is_gluon else with_safe_waits(ptx)  # Gluon schedules write their own waits
+    ptx = with_warp_groups(ptx, source.warp_groups)
     log.texts["assembly"] = ptx = with_eviction_hints(with_im2col_copies(safe_for_ptxas(ptx), source), source)
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
@@ -69,7 +71,7 @@ def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog)
     return lowering
 
 
-def _check_limits(metadata: Mapping[str, Any], arch: Architecture) -> None:
+def _check_limits(metadata: Mapping[str, Any], source: Source, arch: Architecture) -> None:
     """Checks the limits that Triton leaves to its launcher. A kernel with too much tensor memory would trap."""
     if (columns := metadata["tmem_size"] or 0) > arch.tensor_memory_columns:
         reason = f"needs {columns} columns of tensor memory; the limit is {arch.tensor_memory_columns}"
@@ -77,6 +79,9 @@ def _check_limits(metadata: Mapping[str, Any], arch: Architecture) -> None:
     if scratch := metadata["global_scratch_size"]:
         reason = f"needs {scratch} bytes of global scratch memory for each block, which Passlens does not provide"
         raise BuildFailure.over_limit(SkipKind.CANNOT_LAUNCH, reason)
+    if source.warp_groups > 1 and metadata["shared"] > source.shared_bytes:
+        reason = "Triton exchanges values through shared memory of its own, in which the warp groups would collide"
+        raise BuildFailure.over_limit(SkipKind.DOES_NOT_APPLY, reason)
 
 
 def _assemble(ptx: str, capability: int, opt_level: int) -> tuple[bytes, str]:

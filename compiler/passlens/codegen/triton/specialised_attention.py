@@ -1,6 +1,6 @@
 """The warp-specialised attention schedule for Hopper, after FlashAttention-3.
 
-A persistent block has one producer warp, which has TMA fill rings of shared-memory slots with keys, values and biases.
+A persistent block has a producer, which has TMA fill rings of shared-memory slots with keys, values and biases.
 Each consumer warp group, called `team` in the source, takes 64 queries through those keys. It computes one tile's
 softmax while the tensor cores multiply the previous tile's weights.
 
@@ -19,9 +19,10 @@ from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.gluon import GluonEmitter
 from passlens.codegen.triton.language import TileRange, converted, type_name
 from passlens.codegen.triton.operands import write_queries
-from passlens.codegen.triton.softmax import any_masked_row, normalise, scale_row_max, softmax_step
+from passlens.codegen.triton.softmax import normalise, scale_row_max, softmax_step
 from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.ir.ops import VECTOR_ELEMENTS
+from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention, Kernel
 from passlens.kernels.padding_masks import PaddingMask
@@ -30,15 +31,15 @@ from passlens.kernels.specialised_attention import TEAM_QUERIES, specialised_att
 from passlens.kernels.tma_views import StridedArray
 from passlens.runtime.binary import TensorMap
 
-_CONSUMER_REGISTERS = 240
 _SUMMED_ELEMENTS = 64 * 128  # of the values, which a consumer loads at once
 _MOST_KEYS_AND_DEPTH = 256
 _OF_QUERIES = "gl.DotOperandLayout(0, of_scores, 2)"
 _HALF_BYTES = 2
+_WARPS = 4  # of a consumer
 
 
 class _SpecialisedAttention:
-    """Writes the three functions of the kernel: the producer, the consumer and the entry point."""
+    """Writes the two roles of the kernel: the producer and the consumer."""
 
     def __init__(self, kernel: Kernel, core: Attention, config: AttentionConfig, arch: Architecture) -> None:
         self.queries = config.queries
@@ -49,6 +50,7 @@ class _SpecialisedAttention:
         self.tiles = core.batch.extent * self.blocks
         self.grid = min(self.tiles, arch.units)
         self.maps: dict[str, TensorMap] = {}
+        self.block = gluon.Block(kernel, self.maps, config.teams)
         self.biases = {f"bias{number}": number for number in found.biases}
         self.rings = ({"q": 1} if found.q else {}) | {"k": config.stages, "v": config.stages}
         self.slots = self.rings | ({"q": config.teams} if found.q else {})
@@ -179,7 +181,8 @@ class _SpecialisedAttention:
         layout, result, dtype = "of_result", "result", out.kernel.buffers[store.buffer].dtype
         if self.has_room_for_results and not others and store.value == core.result and dtype.is_half:
             layout, result = "of_values", "rounded"
-            out.line(f"rounded = gl.convert_layout(result.to({type_name(dtype)}), of_values)")
+            own = self.block.for_each_team("results", dtype, (TEAM_QUERIES, head_tile(core.width.extent)))
+            out.line(f"{own}.store(result.to({type_name(dtype)}))", f"rounded = {own}.load(of_values)")
         _enter(out, core.query, "row", number, TEAM_QUERIES, 0, layout)
         _enter(out, core.width, "width", ZERO, head_tile(core.width.extent), 1, layout)
         out.give(core.result, result, "row", "width")
@@ -196,7 +199,8 @@ class _SpecialisedAttention:
         _enter(out, core.query, "own_query", number, TEAM_QUERIES, 0, _in_vectors(depth))
         _enter(out, core.depth, "depth", ZERO, depth, 1, _in_vectors(depth))
         write_queries(out, core)
-        out.line(f"q = gl.convert_layout(q, {_OF_QUERIES})")
+        own = self.block.for_each_team("queries", core.operands.dtype, (TEAM_QUERIES, depth))
+        out.line(f"{own}.store(q)", f"q = {own}.load({_OF_QUERIES})")
 
     def _step(self, out: GluonEmitter, number: Index, score: int, is_first: bool) -> None:
         """Writes the softmax of one tile of keys. Meanwhile the previous tile's weights multiply its values."""
@@ -241,24 +245,41 @@ class _SpecialisedAttention:
     def _find_open_keys(self, out: GluonEmitter, padding: PaddingMask) -> None:
         """Writes `open_end`, the first key that the padding mask hides."""
         keys, size = self.core.key.extent, power_of_two(self.core.key.extent)
-        layout = f"gl.BlockedLayout([{min(size // 128, 16)}], [32], [4], [0])"
-        out.enter_range(self.core.key, TileRange("every_key", ZERO, size), None, f"gl.arange(0, {size}, {layout})")
+        part = size // _WARPS
+        layout = f"gl.BlockedLayout([1, {min(part // 32, 16)}], [1, 32], [{_WARPS}, 1], [1, 0])"
+        warps, within = (f"gl.arange(0, {n}, gl.SliceLayout({axis}, {layout}))" for n, axis in ((_WARPS, 1), (part, 0)))
+        numbers = f"{warps}[:, None] * {part} + {within}[None, :]"
+        out.enter_range(self.core.key, TileRange("every_key", ZERO, size), None, numbers)
         is_open = f"{out.value(padding.mask)} == {out.value(padding.neutral)}"
-        out.line(f"open_end = gl.min(gl.where({is_open}, {keys}, every_key))")
+        ends = f"gl.min(gl.where({is_open}, {keys}, every_key), 1)"
+        out.line(f"open_end = {self._least(out, 'open_ends', ends, DType.I32, _WARPS)}")
+
+    def _least(self, out: GluonEmitter, name: str, vector: str, dtype: DType, size: int) -> str:
+        """Returns the least element of a vector that is spread over a consumer's warps. Each warp reads all of it."""
+        own = self.block.for_each_team(name, dtype, (size,))
+        out.line(f"{own}.store({vector})")
+        return f"gl.min({own}.load(gl.SliceLayout(0, gl.BlockedLayout([1, 1], [1, 32], [{_WARPS}, 1], [1, 0]))), 0)"
 
     def _average_masked_rows(self, out: GluonEmitter) -> None:
         """Gives each query that saw no key the sum of all values. That is rare, so the consumer loads them itself."""
         core, width = self.core, head_tile(self.core.width.extent)
         size = min(_SUMMED_ELEMENTS // width, head_tile(core.key.extent))
         steps = ceil_div(core.key.extent, size)
-        with out.block([f"if {any_masked_row(out)}:"]):
-            out.line(f"sums = gl.zeros(({width},), gl.float32, gl.SliceLayout(0, of_values))")
+        inside = out.limit("query")
+        totals = f"gl.min({f'tl.where({inside}, total, 1.0)' if inside else 'total'}, 1)"
+        with out.block([f"if {self._least(out, 'totals', totals, DType.F32, TEAM_QUERIES)} == 0.0:"]):
+            # Each warp sums its own columns.
+            lanes = max(width // (_WARPS * VECTOR_ELEMENTS), 1)
+            layout = f"gl.BlockedLayout([1, {VECTOR_ELEMENTS}], [{32 // lanes}, {lanes}], [1, {_WARPS}], [1, 0])"
+            out.line(f"sums = gl.zeros(({width},), gl.float32, gl.SliceLayout(0, {layout}))")
             with out.block([f"for part in range({steps}):"], "part"):
-                _enter(out, core.key, "any_key", Index.of(Var("part", steps)), size, 0, "of_values")
-                _enter(out, core.width, "any_width", ZERO, width, 1, "of_values")
+                _enter(out, core.key, "any_key", Index.of(Var("part", steps)), size, 0, layout)
+                _enter(out, core.width, "any_width", ZERO, width, 1, layout)
                 out.line(f"sums += gl.sum({out.value(core.v)}, 0)")
+            own = self.block.for_each_team("column_sums", DType.F32, (width,))
             out.line(
-                "row_of_sums = gl.convert_layout(sums, gl.SliceLayout(0, of_result))[None, :]",
+                f"{own}.store(sums)",
+                f"row_of_sums = {own}.load(gl.SliceLayout(0, of_result))[None, :]",
                 "result = gl.where(gl.convert_layout(total, of_result) == 0.0, row_of_sums, result)",
                 f"total = gl.where(total == 0.0, {float(core.key.extent)}, total)",
             )
@@ -284,15 +305,14 @@ class _SpecialisedAttention:
         matrix = gluon.as_matrix(f"{name}_slots.index({slot})", self.maps[f"{name}_tiles"])
         return matrix if view.axes[-1] == columns else f"{matrix}.permute((1, 0))"
 
-    def start(self, for_consumers: str, for_producer: str) -> list[str]:
-        """Returns the entry point's body, which allocates the slots and barriers and gives the warps their roles."""
-        config, lines = self.config, []
+    def source(self) -> Source:
+        producer, consumer = self.producer(), self.consumer()
         for name, count in self.slots.items():
-            lines.append(f"{name}_slots = {gluon.slots(f'{name}_tiles', self.maps[f'{name}_tiles'], count)}")
+            self.block.slots(f"{name}_slots", f"{name}_tiles", count)
         for ring, count in self.rings.items():
-            lines += gluon.barriers(f"{ring}_filled", count) + gluon.barriers(f"{ring}_emptied", count, config.teams)
-        consumers = [f"(attend, ({team}, {for_consumers}))" for team in range(config.teams)]
-        return lines + gluon.assign_roles(consumers, f"(load_tiles, ({for_producer}))", 4, _CONSUMER_REGISTERS)
+            self.block.barriers(f"{ring}_filled", count)
+            self.block.barriers(f"{ring}_emptied", count, self.config.teams)
+        return self.block.source(producer, consumer, self.grid)
 
 
 def _in_vectors(columns: int) -> str:
@@ -308,14 +328,4 @@ def _enter(out: GluonEmitter, variable: Var, name: str, number: Index, size: int
 
 
 def generate(kernel: Kernel, core: Attention, config: AttentionConfig, arch: Architecture) -> Source:
-    schedule = _SpecialisedAttention(kernel, core, config, arch)
-    producer, consumer = schedule.producer(), schedule.consumer()
-    buffers, maps = ", ".join(buffer.name for buffer in kernel.buffers), ", ".join(schedule.maps)
-    barriers = (f"{name}_{state}" for name in schedule.rings for state in ("filled", "emptied"))
-    rings = ", ".join([*(f"{name}_slots" for name in schedule.slots), *barriers])
-    functions = {
-        f"load_tiles({maps}, {rings})": producer,
-        f"attend(team, {buffers}, {rings})": consumer,
-        f"{kernel.name}({buffers}, {maps})": schedule.start(f"{buffers}, {rings}", f"{maps}, {rings}"),
-    }
-    return gluon.source(kernel, functions, schedule.grid, config.warps, schedule.maps)
+    return _SpecialisedAttention(kernel, core, config, arch).source()

@@ -108,7 +108,7 @@ class Lowering:
     @property
     def warps(self) -> int:
         """The warps of a block, including any that warp specialisation adds."""
-        return int(self.metadata.get("num_warps", self._source.warps))
+        return self._source.warps * self._source.warp_groups
 
     def analysis(
         self, code: Sequence[Instruction], registers: int | None, static_shared_bytes: int = 0, **more_usage: int

@@ -1,6 +1,6 @@
 """The warp-specialised GEMM schedule for Hopper, written in Gluon, Triton's lower-level language.
 
-One producer warp has TMA fill a ring of shared-memory slots. Consumer warp groups multiply and run the epilogue. Two
+A producer warp group has TMA fill a ring of shared-memory slots. Consumer groups multiply and run the epilogue. Two
 consumers take turns on the tensor cores (ping-pong), so that one's epilogue runs while the other multiplies. The config
 field `teams` counts the consumers, and the generated source calls a consumer `team`.
 """
@@ -22,13 +22,11 @@ from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.kernels.tma_views import warp_specialised_operands, warp_specialised_result
 from passlens.runtime.binary import TensorMap
 
-_RING = "a_slots, b_slots, filled, emptied"
-_CONSUMER_REGISTERS = 232
 _INSTRUCTION_BYTES = 32  # the bytes along K that one wgmma instruction takes
 
 
 class _WarpSpecialisedMatmul:
-    """Writes the three functions of the kernel: the producer, the consumer and the entry point."""
+    """Writes the two roles of the kernel: the producer and the consumer."""
 
     def __init__(self, kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> None:
         self.kernel, self.core, self.config, self.arch = kernel, core, config, arch
@@ -136,35 +134,20 @@ class _WarpSpecialisedMatmul:
         tiles, position, _ = tma.describe(out, "result", self.result, (core.m, core.column))
         result = f"{out.value(store.value)}.to({type_name(self.kernel.buffers[store.buffer].dtype)})"
         out.line(
+            "finished = result_slots.index(team)",
             f"{self._as_matrix('finished', 'result')}.store({result})",
             "hopper.fence_async_shared()",
             "gl.thread_barrier()",
             f"tma.async_copy_shared_to_global({tiles}, {position}, finished)",
         )
 
-    def start(self, buffers: str) -> list[str]:
-        """Returns the entry point's body, which allocates the slots and barriers and gives the warps their roles."""
-        stages, consumers = self.config.stages, range(self.config.teams)
-
-        def shared(name: str, count: int) -> str:
-            return gluon.slots(name, self.maps[name], count)
-
-        lines = [f"a_slots = {shared('a_tiles', stages)}", f"b_slots = {shared('b_tiles', stages)}"]
-        lines += [f"finished_{consumer} = {shared('result_tiles', 1)}.index(0)" for consumer in consumers]
-        for name, count in (("filled", stages), ("emptied", stages), ("turns", 2)):
-            lines += gluon.barriers(name, count)
-        consumer_arguments = f"{buffers}, result_tiles, turns, {_RING}"
-        work = [f"(multiply_tiles, ({consumer}, finished_{consumer}, {consumer_arguments}))" for consumer in consumers]
-        producer = f"(load_tiles, (a_tiles, b_tiles, {_RING}))"
-        return lines + gluon.assign_roles(work, producer, self.config.warps, _CONSUMER_REGISTERS)
-
 
 def generate(kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> Source:
     schedule = _WarpSpecialisedMatmul(kernel, core, config, arch)
-    buffers = ", ".join(buffer.name for buffer in kernel.buffers)
-    functions = {
-        f"load_tiles(a_tiles, b_tiles, {_RING})": schedule.producer(),
-        f"multiply_tiles(team, finished, {buffers}, result_tiles, turns, {_RING})": schedule.consumer(),
-        f"{kernel.name}({buffers}, {', '.join(schedule.maps)})": schedule.start(buffers),
-    }
-    return gluon.source(kernel, functions, schedule.grid, config.warps, schedule.maps)
+    producer, consumer = schedule.producer(), schedule.consumer()
+    block = gluon.Block(kernel, schedule.maps, config.teams)
+    for name, count in (("a", config.stages), ("b", config.stages), ("result", config.teams)):
+        block.slots(f"{name}_slots", f"{name}_tiles", count)
+    for name, count in (("filled", config.stages), ("emptied", config.stages), ("turns", 2)):
+        block.barriers(name, count)
+    return block.source(producer, consumer, schedule.grid)

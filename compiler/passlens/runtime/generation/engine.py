@@ -17,9 +17,9 @@ from passlens.runtime.device import POISON, Replay, Resources, aligned
 from passlens.runtime.device_tensors import DeviceTensor, check_device
 from passlens.runtime.generation.decoder import StoredCache
 from passlens.runtime.generation.pieces import Padded, Piece, pieces_of
-from passlens.runtime.generation.pinned import PinnedArrays
 from passlens.runtime.input_checks import Tensor
 from passlens.runtime.loader import LoadedProgram
+from passlens.runtime.pinned import PinnedArrays
 from passlens.runtime.result_pool import ResultPool
 
 _REMEMBERED_CALLS = 4096

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from passlens.ir.types import DType, TensorType
-from passlens.runtime.generation.pinned import PinnedArrays
+from passlens.runtime.pinned import PinnedArrays
 from passlens.runtime.targets import find_target, open_device
 from tests.support.harness import NO_GPU
 

@@ -1,4 +1,4 @@
-"""Pinned host memory for a step's results, into which a GPU copies several times faster than into any other."""
+"""Pinned host memory for results, into which a GPU copies several times faster than into any other."""
 
 from __future__ import annotations
 
