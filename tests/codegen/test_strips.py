@@ -52,6 +52,19 @@ def test_strips_of_windows_with_a_stride(target, columns):
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("columns", [0, 1])
+def test_strips_run_down_a_row_major_image(target, columns):
+    def filtered(m):
+        x = m.Sub(m.input(2, 3, 13, 10), 5.0)
+        blurred = m.Conv(x, m.weights(3, 1, 5, 3), group=3, pads=[2, 1, 1, 1])
+        return blurred, m.MaxPool(m.input(1, 2, 15, 8), kernel_shape=[3, 2], pads=[1, 0, 0, 0], strides=[2, 1])
+
+    run = check(Case(filtered), target, pins=pinned(4, rows=128, columns=columns))
+    # There are 2 x 3 x 10 columns of three strips, and 2 x 7 of two.
+    assert [problem.winner.grid for problem in run.problems if problem.family == "reduce"] == [2, 1]
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
 def test_gelu_after_strips_that_store_a_half_type(target):
     def mixer(m):
         x = m.Conv(image(m, 1, 8, 5, 9), m.weights(8, 1, 3, 3), m.normal(8), group=8, pads=[1] * 4)

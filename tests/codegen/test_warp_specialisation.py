@@ -1,10 +1,19 @@
 """Warp-specialised kernels. The interpreter runs no Gluon, so without a GPU they are only built."""
 
+import re
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import passlens
+from passlens.architecture import GPUS
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions
+from passlens.kernels.problems import find_problems
+from passlens.platforms import back_end_of, candidate
+from tests.support.graphs import Model
 from tests.support.harness import TARGETS, Case, check
+from tests.support.passes import after
 
 CONFIG = "v1:m=128,n=64,k=64,warps=4,stages=3,tma=2,teams=2"
 
@@ -29,6 +38,49 @@ def test_the_producer_and_the_consumers_are_separate_warp_groups():
 @pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
 def test_consumer_warp_groups_give_the_right_result():
     check(Case(feed_forward), "cuda", precision="fp16", pins={"matmul": CONFIG})
+
+
+def batched(m):
+    return m.Gelu(m.MatMul(m.Relu(m.input(5, 700, 200)), m.Transpose(m.Relu(m.input(5, 1100, 200)), perm=[0, 2, 1])))
+
+
+def stored_in_a_concatenation(m):
+    x = m.Relu(m.input(9000, 64))
+    parts = m.Sigmoid(m.linear(x, 64, 608)), m.Tanh(m.linear(m.Relu(m.input(9000, 72)), 72, 48))
+    return m.linear(m.Concat(*parts, axis=1), 656, 40)
+
+
+def quantised(m):
+    x = m.DequantizeLinear(m.input(value=m.random.integers(-99, 99, (9000, 320), np.int8)), np.float32(0.02))
+    weights = m.DequantizeLinear(m.random.integers(-99, 99, (320, 528), np.int8), np.float32(0.001))
+    return m.Relu(m.MatMul(x, weights))
+
+
+GEMMS = {build.__name__: Case(build, 20) for build in (feed_forward, batched, stored_in_a_concatenation, quantised)}
+SCHEDULES = {
+    "ping-pong": "v1:m=128,n=128,k=64,warps=4,stages=5,tma=2,teams=2",
+    "cooperative": "v1:m=128,n=256,k=64,warps=4,stages=4,tma=2,teams=2",
+    "peeled": "v1:m=128,n=256,k=64,warps=4,stages=4,tma=2,peel=1,teams=2",
+    "one consumer": "v1:m=64,n=64,k=64,warps=4,stages=3,tma=2,teams=1",
+}
+
+
+@pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("name", GEMMS)
+def test_each_schedule_gives_the_right_result_on_cuda(name, schedule):
+    precision = "bf16" if schedule == "peeled" else "fp16"
+    check(GEMMS[name], "cuda", precision=precision, pins={"matmul": SCHEDULES[schedule]})
+
+
+@pytest.mark.parametrize("name", GEMMS)
+def test_consumers_that_share_a_tile_run_one_copy_of_the_code(name):
+    pins = {"matmul": SCHEDULES["cooperative"]}
+    profile = passlens.compile(GEMMS[name].prepared[0], "cuda:sm_90", "eager", "fp16", pins=pins).profile
+    for winner in (problem.winner for problem in profile.runs[0].problems if problem.family == "matmul"):
+        assembly = profile.artifacts[winner.artifacts["assembly"]]
+        assert (winner.block, winner.spill_bytes, assembly.count("setmaxnreg.inc")) == (384, 0, 1)
+        assert set(re.findall(r"\bbar\.sync\s+([^;]*);", assembly)) == {"warp_group, 128"}
 
 
 @pytest.mark.parametrize("target", ["interpreter", "cuda:sm_120"])
@@ -83,6 +135,23 @@ def test_an_attention_builds_within_its_registers_and_the_shared_memory_that_was
     planned = {"bias and padding": 229_888, "causal after a past": 82_432 + 16_384}[name]
     assert (winner.block, winner.spill_bytes) == (384, 0)
     assert planned - 512 <= winner.shared_bytes <= planned
+
+
+def test_a_kernel_whose_consumers_would_share_tritons_own_memory_is_refused():
+    m = Model()
+    (problem,) = find_problems(after(m, ATTENTIONS["transposed keys"].build(m)))
+    arch = GPUS["sm_90"]
+    (source,) = candidate.generate(problem.kernel, attention_pin()["attention"], back_end_of(arch)).sources
+    text = source.text.replace("(1.0 / total)", "(1.0 / gl.sum(total, 0, keep_dims=True))")
+    with pytest.raises(BuildFailure, match="the warp groups would collide"):
+        candidate.compile_source(replace(source, text=text), BuildOptions(arch, ""), BuildLog())
+
+
+@pytest.mark.parametrize(("keys", "head", "is_specialised"), [(1024, 128, True), (256, 128, False), (512, 64, False)])
+def test_eager_mode_specialises_an_attention_with_many_keys(keys, head, is_specialised):
+    m = Model()
+    (problem,) = find_problems(after(m, attention(1024, keys, head, heads=8).build(m)))
+    assert bool(back_end_of(GPUS["sm_90"]).space(problem.kernel).best(1)[0].teams) == is_specialised
 
 
 @pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")

@@ -39,3 +39,21 @@ def test_a_group_norm_over_a_range_of_sizes(target):
     proto = m.proto(group_norm(m, conv(m, m.tensor("b", 4, 3, "n"), 4, 18)))
     with passlens.compile(proto, target, "eager", dim_params={"b": "1..2", "n": "3..5"}) as program:
         check_sizes(program, m, proto, [{"b": 1, "n": 3}, {"b": 2, "n": 4}, {"b": 1, "n": 5}])
+
+
+def segmentation(m, classes=21):
+    scores = conv(m, m.input(1, 4, 6, 7), 4, classes)
+    return m.ArgMax(m.Resize(scores, "", "", np.array([1, classes, 24, 32]), mode="linear"), axis=1)
+
+
+def test_an_argmax_over_resized_scores_gives_neighbouring_threads_neighbouring_pixels():
+    m = Model()
+    kernel = find_problems(after(m, segmentation(m)))[-1].kernel
+    assert kernel.main_load.index.stride(kernel.core.row) == 1
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("classes", [21, 150])
+def test_each_thread_finds_its_pixels_class(classes, target):
+    pins = {} if target == "cpu" else {"reduce": "v1:rows=512,warps=4,columns=1"}
+    check(Case(lambda m: segmentation(m, classes)), target, pins=pins)

@@ -1,20 +1,22 @@
-"""A model with very many distinct matmuls tries fewer configs for each."""
+"""Balanced mode tries only the configs that it expects to save enough of an inference."""
 
 import json
-
-import pytest
+import re
 
 import passlens
+from passlens.architecture import GPUS
 from passlens.driver.loading import load
 from passlens.driver.steps import optimise
 from passlens.kernels.problems import find_problems
 from passlens.options import Options
+from passlens.platforms import back_end_of
 from passlens.profile.record import SkipKind
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import find_target
 from passlens.tuning import build_limit
 from passlens.tuning.plan import plan
 from tests.support.graphs import Model
+from tests.support.passes import after
 
 
 def matmuls(count):
@@ -33,17 +35,29 @@ def plans(count, target="cuda:sm_90", **options):
     return whole, build_limit.BuildLimit(problems, arch, options).restrict(problems[0], whole)
 
 
-@pytest.mark.parametrize(("count", "tried"), [(41, 4), (64, 3), (65, 2), (130, 2)])
-def test_many_matmuls_share_their_runners_up(count, tried):
-    whole, short = plans(count)
-    assert len(whole.configs) > len(short.configs) == tried
-    assert short.configs[0] == whole.heuristic
-    assert short.pruned.keys() - whole.pruned.keys() == {*whole.configs} - {*short.configs}
+def test_a_kernel_tries_fewer_configs_the_smaller_its_share():
+    tried = []
+    for count in (1, 8, 40, 130):
+        whole, short = plans(count)
+        assert short.configs[0] == whole.heuristic
+        assert short.pruned.keys() - whole.pruned.keys() == {*whole.configs} - {*short.configs}
+        tried.append({*short.configs})
+    assert tried[0] > tried[1] > tried[2] > tried[3] == {whole.heuristic}
 
 
-def test_forty_matmuls_keep_their_lists():
-    whole, short = plans(40)
-    assert short == whole
+def test_a_gpu_to_which_the_heuristic_was_not_fitted_tries_more():
+    assert len(plans(40, "cuda:sm_80")[1].configs) > len(plans(40)[1].configs)
+
+
+def test_a_config_that_the_heuristic_rates_far_worse_is_left_out_even_of_the_only_kernel():
+    m = Model()
+    options, arch = Options(precision="fp16"), GPUS["sm_90"]
+    (problem,) = find_problems(after(m, m.linear(m.input(1, declared=[256, 4096]), 4096, 768), precision="fp16"))
+    space, whole = back_end_of(arch).space(problem.kernel), plan(problem, arch, options)
+    kept = build_limit.BuildLimit([problem], arch, options).restrict(problem, whole).configs
+    estimates = {config: space.estimate(space.config_type.parse(config)) for config in whole.configs}
+    hopeless = {config for config, estimate in estimates.items() if estimate > 2.1 * estimates[whole.heuristic]}
+    assert hopeless and hopeless.isdisjoint(kept)
 
 
 def test_a_budget_a_list_of_the_user_and_the_cpu_are_left_alone(tmp_path):
@@ -56,16 +70,17 @@ def test_a_budget_a_list_of_the_user_and_the_cpu_are_left_alone(tmp_path):
 
 
 def test_max_tries_all_and_knows_what_balanced_would():
-    (whole, short), (_, balanced) = plans(65, mode="max"), plans(65)
+    (whole, short), (_, balanced) = plans(8, mode="max"), plans(8)
     assert short.configs == whole.configs
     assert {*short.quick} & {*short.configs} == {*balanced.configs}
 
 
 def test_the_profile_says_why_configs_were_left_out(monkeypatch):
-    monkeypatch.setattr(build_limit, "MANY_MATMULS", 1)
-    monkeypatch.setattr(build_limit, "SHARED_RUNNERS_UP", 2)
+    monkeypatch.setattr(build_limit, "LEAST_GAIN", 0.1)
     (run,) = passlens.compile(matmuls(2), target="cuda:sm_90", precision="fp16").profile.runs
     for problem in run.problems:
-        assert sum(not candidate.outcome.skipped for candidate in problem.candidates) == 2
-        reasons = {each.reason for each in problem.candidates if each.skip_kind is SkipKind.MANY_MATMULS}
-        assert reasons == {"the model has 2 distinct matmuls, so each tries only 2 configs"}
+        assert [candidate.heuristic for candidate in problem.candidates if not candidate.outcome.skipped] == [True]
+        reasons = [each.reason for each in problem.candidates if each.skip_kind is SkipKind.UNPROMISING]
+        assert reasons and all(
+            re.match(r"the kernel takes an estimated (49|50)\.\d% of an inference", x) for x in reasons
+        )

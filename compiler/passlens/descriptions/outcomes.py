@@ -31,7 +31,7 @@ SKIP_KINDS = {
     "feature does not apply": "It asks for a feature that this kernel or architecture cannot use.",
     "same kernel as another": "At these sizes it generates the same code as another config.",
     "not deterministic": "It adds atomically, which --deterministic forbids.",
-    "too many products to tune": "With so many distinct matmuls, balanced mode tries fewer configs for each.",
+    "too many products to tune": "With over 40 distinct matmuls, Passlens 0.2.0 tried fewer configs for each.",
     "pruned": OUTCOMES["pruned"],
     "compile error": OUTCOMES["compile_error"],
     "over a resource limit": OUTCOMES["resource_limit"],
@@ -39,5 +39,5 @@ SKIP_KINDS = {
     "launch error": OUTCOMES["launch_error"],
     "wrong result": OUTCOMES["wrong_result"],
     "over the tuning budget": OUTCOMES["over_budget"],
-    "too little to gain": OUTCOMES["unpromising"],
+    "too little to gain": "It was not built, since it was expected to save too little of an inference.",
 }

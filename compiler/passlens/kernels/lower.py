@@ -110,13 +110,15 @@ class _Lowering:
         strides = main_strides(by_axes, shape)
         order = sorted(range(len(shape)), key=lambda axis: -(strides[axis] or math.inf))
         columns, rows = [axis for axis in order if axis in reduced], [axis for axis in order if axis not in reduced]
+        overlapping = None
+        if views.Window in self.body.kinds:
+            overlapping, columns = overlapping_windows(shape, strides, rows, columns)
         row = Var("row", math.prod(shape[axis] for axis in rows))
         column = Var("column", math.prod(shape[axis] for axis in columns))
         digits = _digits(row, rows, shape)
         for axis, count in _digits(column, columns, shape).items():
             digits[axis] = in_memory_order(by_axes, axis_variables(shape)[axis], count)
         self._reduce(Domain(shape, tuple(digits[axis] for axis in range(len(shape))), reduced))
-        overlapping = overlapping_windows(shape, strides, rows, columns) if views.Window in self.body.kinds else None
         return self._kernel(Reduction(row, column, overlapping))
 
     def _reduced_axes(self) -> tuple[Shape, tuple[int, ...]]:

@@ -49,12 +49,16 @@ def _main_address(kernel: Kernel) -> Index:
 
 
 def overlapping_windows(
-    shape: Shape, strides: Sequence[int], rows: Sequence[int], columns: Sequence[int]
-) -> OverlappingWindows | None:
-    """Describes the windows, if neighbours along the second-innermost row axis share some of their loads."""
-    if len(rows) < 2 or not columns:
-        return None
-    (along, channel), tap = rows[-2:], columns[-1]
-    if not 0 < strides[along] < strides[tap] * shape[tap] or strides[along] % strides[tap]:
-        return None
-    return OverlappingWindows(shape[along], shape[channel], shape[tap], strides[along] // strides[tap])
+    shape: Shape, strides: Sequence[int], rows: Sequence[int], columns: list[int]
+) -> tuple[OverlappingWindows | None, list[int]]:
+    """Describes the windows, if neighbours along the second-innermost row axis share some of their loads.
+
+    It also returns the column axes, with the one of those taps last. In a row-major image, the neighbours lie above
+    each other, and each column of pixels takes the place of a channel.
+    """
+    for tap in reversed(columns) if len(rows) > 1 else ():
+        along, channel = rows[-2:]
+        if 0 < strides[along] < strides[tap] * shape[tap] and strides[along] % strides[tap] == 0:
+            windows = OverlappingWindows(shape[along], shape[channel], shape[tap], strides[along] // strides[tap])
+            return windows, [*(axis for axis in columns if axis != tap), tap]
+    return None, columns

@@ -12,6 +12,7 @@ from passlens.kernels.description import Kernel, Load, Matmul, Store, Value
 
 ALIGNMENT = 16  # bytes, of the first element and of every stride but the last
 _MAX_RANK = 5
+_SLICE_BYTES = 128  # of a row: one cache line, and the widest swizzle pattern
 MAX_ELEMENTS = 1 << 30  # positions are int32
 
 
@@ -87,3 +88,10 @@ def warp_specialised_result(kernel: Kernel, core: Matmul) -> StridedArray | None
     if not result or len(kernel.stores) > 1 or core.skips_zero_weights:
         return None
     return result if result.axes[-1] == core.column else None
+
+
+def result_slices(kernel: Kernel, core: Matmul, columns: int) -> tuple[int, int]:
+    """Returns the width of the slices in which a consumer stores a tile's results, and how many it holds at once."""
+    results = columns // core.interleaved_count
+    width = min(_SLICE_BYTES // kernel.buffers[kernel.stores[0].buffer].dtype.size, results)
+    return width, min(results // width, 2)

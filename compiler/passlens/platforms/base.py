@@ -55,6 +55,11 @@ class BackEnd(ABC):
     def costs(self) -> object:
         """The cost model's constants, by which the spaces rank configs."""
 
+    @property
+    def has_fitted_costs(self) -> bool:
+        """Whether the cost model was fitted to timings on this very architecture."""
+        return False
+
     @abstractmethod
     def generate(self, kernel: Kernel, config: PerfConfig) -> Source:
         """Generates the source of one launch."""

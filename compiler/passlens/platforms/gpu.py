@@ -11,7 +11,7 @@ from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Attention, Buffer, Kernel, Matmul, Scan, Sorting
 from passlens.kernels.spaces import AnySpace, amd, gpu
-from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
+from passlens.kernels.spaces.gpu.costs import COSTS, FITTED, GpuCosts
 from passlens.kernels.spaces.gpu.relative_attention import RelativeAttentionSpace
 from passlens.kernels.spaces.gpu.scan import ScanSpace
 from passlens.kernels.spaces.gpu.sort import SortConfig, SortSpace
@@ -70,6 +70,10 @@ class TritonBackEnd(BackEnd):
     @property
     def costs(self) -> GpuCosts:
         return COSTS[self.arch.kin or self.arch.name]
+
+    @property
+    def has_fitted_costs(self) -> bool:
+        return self.arch.name in FITTED
 
     def generate(self, kernel: Kernel, config: PerfConfig) -> Source:
         from passlens.codegen.triton import schedules

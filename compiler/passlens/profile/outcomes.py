@@ -50,7 +50,7 @@ class SkipKind(StrEnum):
     DOES_NOT_APPLY = "feature does not apply"
     DUPLICATE = "same kernel as another"
     NOT_DETERMINISTIC = "not deterministic"
-    MANY_MATMULS = "too many products to tune"
+    MANY_MATMULS = "too many products to tune"  # only in profiles of 0.2.0
     # These are the defaults for the outcomes of the same names.
     PRUNED = "pruned"
     COMPILE_ERROR = "compile error"

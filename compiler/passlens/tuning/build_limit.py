@@ -1,7 +1,7 @@
-"""Limits how many configs a balanced compile builds when the model has very many distinct matmuls.
+"""Leaves out the configs that balanced mode expects to save too little of an inference to repay their builds.
 
-Each such matmul is a small share of an inference, and the heuristic's next few picks give nearly all that its whole
-quick-tune list could gain.
+The expectation needs no timing, so every compile of a model tries the same configs. A kernel's share of an inference
+comes from its arithmetic and bytes. The shares add up to one, so a larger model builds few more runners-up.
 """
 
 from __future__ import annotations
@@ -11,44 +11,72 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from passlens.architecture import Architecture
-from passlens.ir.ops import Anchor
+from passlens.kernels.counts import count
+from passlens.kernels.description import Kernel
 from passlens.kernels.problems import KernelProblem
 from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
 from passlens.profile.record import SkipKind, SkipReason
 from passlens.tuning.plan import Plan
 
-MANY_MATMULS = 40
-SHARED_RUNNERS_UP = 128  # configs that all those matmuls may try in total, besides the heuristic's picks
+LEAST_GAIN = 0.0004  # of an inference
+_LATER_SHARE = 0.6  # each runner-up leaves this much for the next one to gain
+_UNFITTED_GAIN = 0.15  # what any runner-up may gain where the heuristic has not been fitted to the GPU
+# A kernel's time is counted in bytes of memory traffic. Only the ratios matter, which are similar on most GPUs.
+_LAUNCH_BYTES = 6_000_000
+_FLOPS_PER_BYTE, _TENSOR_CORE_FLOPS_PER_BYTE = 10, 460  # the second is for 8-bit operands, and falls with their size
 
 
 class BuildLimit:
-    """Shortens each matmul's plan, if the model has more than `MANY_MATMULS` of them."""
+    """Shortens the plans of a model's problems."""
 
     def __init__(self, problems: Sequence[KernelProblem], arch: Architecture, options: Options) -> None:
         self._back_end, self._mode = back_end_of(arch), options.mode
-        self._matmuls = sum(problem.kernel.family is Anchor.MATMUL for problem in problems)
         is_steered = options.tune_list is not None or options.tuning_budget is not None
         # The CPU needs no limit: its builds are short, and its compile time goes to timing.
-        self._applies = self._matmuls > MANY_MATMULS and not is_steered and not self._back_end.shares_host_cores
+        applies = options.mode is not Mode.EAGER and not is_steered and not self._back_end.shares_host_cores
+        times = {each.id: _rough_time(each.kernel) * len(each.nodes) for each in problems if applies}
+        total = sum(times.values())
+        self._shares = {name: time / total for name, time in times.items()}
 
     def restrict(self, problem: KernelProblem, plan: Plan) -> Plan:
-        """Returns the plan without the configs that are over the limit.
+        """Returns the plan without the configs that have too little to gain.
 
         Max mode still searches every config. There, only the plan's list of what balanced mode would try is shortened.
         """
-        if not self._applies or problem.kernel.family is not Anchor.MATMUL:
-            return plan
-        space, count = self._back_end.space(problem.kernel), max(SHARED_RUNNERS_UP // self._matmuls, 1)
         runners_up = [config for config in plan.configs[1:] if config in plan.quick]
-        runners_up.sort(key=lambda config: space.estimate(space.config_type.parse(config)))
-        left_out = runners_up[count:]
+        if not runners_up or (share := self._shares.get(problem.id)) is None:
+            return plan
+        gains = self._expected_gains(problem, plan.configs[0], runners_up)
+        left_out = {config: gain for config, gain in gains.items() if share * gain < LEAST_GAIN}
         plan = replace(plan, quick=[config for config in plan.quick if config not in left_out])
         if self._mode is Mode.MAX:
             return plan
-        reason = f"the model has {self._matmuls} distinct matmuls, so each tries only {count + 1} configs"
         return replace(
             plan,
             configs=[config for config in plan.configs if config not in left_out],
-            pruned=plan.pruned | dict.fromkeys(left_out, SkipReason(SkipKind.MANY_MATMULS, reason)),
+            pruned=plan.pruned | {config: _skip_reason(share, gain) for config, gain in left_out.items()},
         )
+
+    def _expected_gains(self, problem: KernelProblem, pick: str, runners_up: Sequence[str]) -> dict[str, float]:
+        """Returns the share of the kernel's time that each config may save, once the likelier ones have been tried."""
+        space = self._back_end.space(problem.kernel)
+        first, *others = map(space.config_type.parse, [pick, *runners_up])
+        is_fitted = self._back_end.has_fitted_costs
+        gains = [space.expected_gain(config, first) if is_fitted else _UNFITTED_GAIN for config in others]
+        order = sorted(range(len(others)), key=lambda at: (-gains[at], space.estimate(others[at])))
+        return {runners_up[at]: gains[at] * _LATER_SHARE**place for place, at in enumerate(order)}
+
+
+def _rough_time(kernel: Kernel) -> float:
+    flops, size = count(kernel, skips_masked_keys=True)
+    rate = _TENSOR_CORE_FLOPS_PER_BYTE / kernel.operands.dtype.size if kernel.operands else _FLOPS_PER_BYTE
+    return max(flops / rate, size) + _LAUNCH_BYTES
+
+
+def _skip_reason(share: float, gain: float) -> SkipReason:
+    reason = (
+        f"the kernel takes an estimated {share:.1%} of an inference, and this config is expected to save {gain:.1%} "
+        f"of that; balanced mode tries those that should save {LEAST_GAIN:.2%} of an inference"
+    )
+    return SkipReason(SkipKind.UNPROMISING, reason)

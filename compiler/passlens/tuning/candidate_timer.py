@@ -66,7 +66,7 @@ class CandidateTimer:
     def _settle(self) -> None:
         candidates = self._candidates
         while candidates.winner is None and (leaders := _leaders(candidates)):
-            if self._time(leaders, _ROUNDS, _ROUND_SAMPLES):
+            if len(leaders) == 1 or self._time(leaders, _ROUNDS, _ROUND_SAMPLES):
                 candidates.winner = self._checked(_best(leaders))
 
     def _time(self, group: Sequence[Built], rounds: int, samples: int) -> bool:

@@ -17,8 +17,8 @@ from passlens.platforms import back_end_of
 from passlens.profile.record import SkipKind, SkipReason
 from passlens.tuning.quick_tune_lists import quick_configs
 
-_FALLBACKS = 4
-_EAGER_CHOICES = 16  # enough for a pick and its fallbacks, even if several configs give the same kernel
+_FALLBACKS, _LEANER_CHOICES = 4, 16
+_FIRST_CHOICES = 24  # enough for a pick, its runners-up and its fallbacks, even if several configs give the same kernel
 _NOT_DETERMINISTIC = SkipReason(SkipKind.NOT_DETERMINISTIC, "it sums atomically, which --deterministic leaves out")
 
 
@@ -46,7 +46,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     """
     kernel = problem.kernel
     space = back_end_of(arch).space(kernel)
-    ranked = space.best(_EAGER_CHOICES) if options.mode is Mode.EAGER and not options.deterministic else space.ranked()
+    ranked = space.ranked() if options.mode is Mode.MAX or options.deterministic else space.best(_FIRST_CHOICES)
     if options.deterministic:
         ranked.sort(key=space.is_atomic)
     heuristic = str(ranked[0])
@@ -57,7 +57,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     places: dict[str, int] = {}
     if options.mode is not Mode.EAGER:
         listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class, options))
-        picks = _runners_up(space, ranked) + space.other_picks(ranked)
+        picks = _runners_up(space, ranked) + space.other_picks()
         places = {str(config): listed.index(config) + 1 for config in listed if config not in (ranked[0], *picks)}
         listed += picks
     quick = [heuristic, *map(str, listed)]
@@ -112,7 +112,9 @@ def _leaner_picks(space: AnySpace, ranked: Sequence[PerfConfig], options: Option
     """Returns what eager mode tries if its pick spills. The other modes find out by timing what a spill costs."""
     if options.mode is not Mode.EAGER:
         return []
-    allowed = [config for config in ranked[1:_EAGER_CHOICES] if not (options.deterministic and space.is_atomic(config))]
+    allowed = [
+        config for config in ranked[1:_LEANER_CHOICES] if not (options.deterministic and space.is_atomic(config))
+    ]
     return [config for config in space.leaner_picks([ranked[0], *allowed]) if not space.skip_reason(config)]
 
 

@@ -107,7 +107,7 @@ def test_a_gpu_outside_the_table_is_built_for_only_if_the_assembler_knows_it(cud
 def test_every_failure_is_reported_by_name(cuda_scenario):
     functions = re.findall(r"^CUresult (cu\w+)\(", (STAND_INS / "cuda.c").read_text(), re.MULTILINE)
     # These cannot fail, or are called only in other scenarios or when a program is closed.
-    elsewhere = "Version|HostAlloc|ErrorName|Pop|GetCurrent|ProcAddress|MemGetInfo|DtoD|TensorMap|Free|Unload|CtxSync"
+    elsewhere = "Version|MemHost|ErrorName|Pop|GetCurrent|ProcAddress|MemGetInfo|DtoD|TensorMap|Free|Unload|CtxSync"
     functions = [name for name in functions if not re.search(elsewhere, name)]
     # A device and its events are made once.
     functions.sort(key=lambda name: name not in ("cuDevicePrimaryCtxRetain", "cuStreamCreate", "cuEventCreate"))

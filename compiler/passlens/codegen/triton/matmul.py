@@ -93,7 +93,7 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
         if config.release == Release.BEFORE_STORING and grid == tiles:
             out.release_next()
         for part in parts:
-            for piece in _column_slices(out, core, part) if config.persist else [part]:
+            for piece in column_slices(out, core, part, SLICE_WIDTH) if config.persist else [part]:
                 finish(out, core, config, piece)
     return grid
 
@@ -180,13 +180,13 @@ def _load_tap(
         out.line(f"{part.operand} = {im2col.as_tile(out, copy)}.T")
 
 
-def _column_slices(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:
-    """Splits a part into slices of columns, for a persistent block's epilogue (epilogue subtiling).
+def column_slices(out: TritonEmitter, core: Matmul, part: Part, width: int) -> Iterator[Part]:
+    """Splits a part into slices of this many results, for a persistent block's epilogue (epilogue subtiling).
 
     The pipeline keeps its shared memory meanwhile, so results must leave through a small buffer beside it.
     """
     tile_range, half = part.columns, part.columns.size // 2
-    if tile_range.size <= SLICE_WIDTH * core.interleaved_count:
+    if tile_range.size <= width * core.interleaved_count:
         yield part
         return
     left, right, rows = out.fresh("columns"), out.fresh("columns"), out.tile_ranges[core.m].size
@@ -194,7 +194,7 @@ def _column_slices(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Par
     for accumulator, start in ((left, tile_range.start), (right, tile_range.start + half)):
         piece = Part(accumulator, TileRange(out.fresh("n"), start, half))
         out.enter_range(core.n, piece.columns, 1)
-        yield from _column_slices(out, core, piece)
+        yield from column_slices(out, core, piece, width)
 
 
 def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[int, StridedArray]:

@@ -9,12 +9,24 @@ from __future__ import annotations
 import re
 
 GROUP_THREADS = 128
-# Inline PTX for a source. The shuffle tells ptxas that a warp's threads agree. Neither spelling is rewritten below.
-GROUP_NUMBER = "mov.b32 $0, %tid.x; shr.u32 $0, $0, 7; shfl.sync.idx.b32 $0, $0, 0, 31, -1;"
-WHOLE_BLOCK_BARRIER = "barrier.sync 0;"
+# Inline PTX for a source. A group's number is also that of its barrier.
+GROUP_NUMBER = "mov.b32 $0, warp_group;"
+WHOLE_BLOCK_BARRIER = "barrier.sync 15;"
+CLUSTER_BARRIER = "barrier.cluster.arrive; barrier.cluster.wait;"
+# In a cluster of two blocks, the first TMA load or barrier arrival after this mark reaches both.
+FOR_BOTH_BLOCKS = "// for both blocks"
 
+# The shuffle tells ptxas that a warp's threads agree.
+_FINDING_THE_GROUP = (
+    ".reg .b32 warp_group; mov.u32 warp_group, %tid.x; shr.u32 warp_group, warp_group, 7; "
+    "shfl.sync.idx.b32 warp_group, warp_group, 0, 31, -1;"
+)
 _THREAD_NUMBER = re.compile(r"mov\.u32\s+(%r\d+), %tid\.x;")
 _BARRIER = re.compile(r"\bbar\.sync\s+0;")
+_MARKED = re.compile(
+    rf"({FOR_BOTH_BLOCKS}.*?)(@%p\d+) (?:(cp\.async\.bulk\.tensor\S*) ([^;]*)|mbarrier\.arrive\S* _, \[([^]]*)\]);",
+    re.DOTALL,
+)
 _START = re.compile(rf"\.reqntid {GROUP_THREADS}\b([^{{]*\{{)")
 
 
@@ -22,8 +34,18 @@ def with_warp_groups(ptx: str, groups: int) -> str:
     if groups == 1:
         return ptx
     ptx = _THREAD_NUMBER.sub(rf"\g<0> and.b32 \1, \1, {GROUP_THREADS - 1};", ptx)
-    ptx = _BARRIER.sub(f"bar.sync own_barrier, {GROUP_THREADS};", ptx)
-    own = f".reg .b32 own_barrier; {GROUP_NUMBER.replace('$0', 'own_barrier')} add.u32 own_barrier, own_barrier, 1;"
-    ptx, count = _START.subn(rf".reqntid {groups * GROUP_THREADS}\1\n\t{own}", ptx)
+    ptx = _BARRIER.sub(f"bar.sync warp_group, {GROUP_THREADS};", ptx)
+    ptx, count = _START.subn(rf".reqntid {groups * GROUP_THREADS}\1\n\t{_FINDING_THE_GROUP}", ptx)
     assert count == 1
+    ptx, count = _MARKED.subn(_for_both_blocks, ptx)
+    assert count == ptx.count(FOR_BOTH_BLOCKS)
     return ptx
+
+
+def _for_both_blocks(marked: re.Match[str]) -> str:
+    before, guard, copy, operands, barrier = marked.groups()
+    if copy:
+        return f"{before}{{ .reg .b16 both; mov.b16 both, 3; {guard} {copy}.multicast::cluster {operands}, both; }}"
+    other = "mov.b32 other, %cluster_ctarank; xor.b32 other, other, 1; "
+    other += f"mapa.shared::cluster.u32 other, {barrier}, other;"
+    return f"{marked[0]} {{ .reg .b32 other; {other} {guard} mbarrier.arrive.shared::cluster.b64 _, [other]; }}"

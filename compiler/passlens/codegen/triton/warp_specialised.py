@@ -1,8 +1,11 @@
 """The warp-specialised GEMM schedule for Hopper, written in Gluon, Triton's lower-level language.
 
-A producer warp group has TMA fill a ring of shared-memory slots. Consumer groups multiply and run the epilogue. Two
-consumers take turns on the tensor cores (ping-pong), so that one's epilogue runs while the other multiplies. The config
-field `teams` counts the consumers, and the generated source calls a consumer `team`.
+A producer warp group has TMA fill a ring of shared-memory slots. Consumer groups multiply and run the epilogue. The
+config field `teams` counts the consumers, and the generated source calls a consumer `team`.
+
+Two consumers take turns on the tensor cores (ping-pong), so that one's epilogue runs while the other multiplies. A tile
+that is too large for one consumer's registers is divided between both by rows (cooperative). A cluster of two blocks
+also divides a tile by rows. Each of them loads half of the second operand, for both (multicast).
 """
 
 from __future__ import annotations
@@ -13,16 +16,19 @@ from passlens.codegen.triton import gluon, im2col, tma
 from passlens.codegen.triton.deinterleave import give_accumulators, go_to_results
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.language import TritonEmitter, type_name
-from passlens.codegen.triton.matmul import tile_count, tile_position
+from passlens.codegen.triton.matmul import Part, column_slices, tile_count, tile_position
+from passlens.codegen.triton.warp_groups_ptx import FOR_BOTH_BLOCKS
 from passlens.ir.index import Index, Var
+from passlens.ir.ops import Operands
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Kernel, Matmul
 from passlens.kernels.im2col import im2col_operands
 from passlens.kernels.spaces.gpu import MatmulConfig
-from passlens.kernels.tma_views import warp_specialised_operands, warp_specialised_result
+from passlens.kernels.tma_views import result_slices, warp_specialised_operands, warp_specialised_result
 from passlens.runtime.binary import TensorMap
 
 _INSTRUCTION_BYTES = 32  # the bytes along K that one wgmma instruction takes
+_WIDEST_INTEGER_INSTRUCTION = 128  # Triton has none for 256 columns
 
 
 class _WarpSpecialisedMatmul:
@@ -33,7 +39,11 @@ class _WarpSpecialisedMatmul:
         self.convolution = im2col_operands(kernel, core) if config.im2col else None
         self.tiles = tile_count(core, config)
         self.steps = self.convolution.steps(config.k) if self.convolution else ceil_div(core.k.extent, config.k)
-        self.grid = min(self.tiles, arch.units)
+        self.grid = min(self.tiles, arch.units // config.cluster)
+        self.sharing = config.teams if config.is_cooperative else 1  # the consumers that work on one tile
+        self.rows = config.m // config.cluster // self.sharing  # of a consumer
+        self.slice_width, self.result_slots = result_slices(kernel, core, config.n)
+        self.mark = [gluon.ptx(FOR_BOTH_BLOCKS)] if config.cluster > 1 else []
         self.maps: dict[str, TensorMap] = {}
         result = warp_specialised_result(kernel, core)
         assert result
@@ -42,31 +52,39 @@ class _WarpSpecialisedMatmul:
     def _start(self) -> gluon.GluonEmitter:
         out = gluon.GluonEmitter(self.kernel, self.arch)
         out.maps = self.maps
+        cluster = self.config.cluster
+        out.line(f"first, rank = gl.program_id(0) // {cluster}, gl.program_id(0) % {cluster}")
+        out.declare("rank", "team")
         return out
 
-    def _go_to_tile(self, out: TritonEmitter) -> None:
-        batch, row, column = tile_position(self.core, self.config, Index.of(Var("tile", self.tiles)))
+    def _go_to_tile(self, out: TritonEmitter, teams: int, column_parts: int) -> None:
+        """Enters this block's rows of the tile, or a team's share of them, and the columns or this block's share."""
+        config, rank = self.config, Index.of(Var("rank", self.config.cluster))
+        batch, row, column = tile_position(self.core, config, Index.of(Var("tile", self.tiles)))
         out.bind(self.core.batch, batch)
-        out.tile(self.core.m, self.config.m, 0, row)
-        out.tile(self.core.n, self.config.n, 1, column)
+        part = (row * config.cluster + rank) * teams + Index.of(Var("team", teams))
+        out.tile(self.core.m, config.m // config.cluster // teams, 0, part)
+        out.tile(self.core.n, config.n // column_parts, 1, column * column_parts + rank % column_parts)
 
     def producer(self) -> list[str]:
         """Returns the producer's body, which waits for an empty slot and starts the TMA loads that fill it."""
         out, config = self._start(), self.config
         out.line("count = 0")
-        with out.block([f"for tile in range(gl.program_id(0), {self.tiles}, {self.grid}):"], "tile"):
-            self._go_to_tile(out)
+        with out.block([f"for tile in range(first, {self.tiles}, {self.grid}):"], "tile"):
+            self._go_to_tile(out, 1, config.cluster)
             with out.block([f"for step in range({self.steps}):"], "step"):
-                copies = self._copies(out, Var("step", self.steps))
+                (a, a_position), (b, b_position) = self._copies(out, Var("step", self.steps))
+                size = f"{a}.block_type.nbytes + {config.cluster} * {b}.block_type.nbytes"
+                b_slot = f"b_slots.index(slot * {config.cluster} + rank)"
                 out.line(
                     f"slot = count % {config.stages}",
                     f"mbarrier.wait(emptied.index(slot), (count // {config.stages} + 1) % 2)",
-                    "mbarrier.expect(filled.index(slot), a_tiles.block_type.nbytes + b_tiles.block_type.nbytes)",
+                    f"mbarrier.expect(filled.index(slot), {size})",
+                    f"tma.async_copy_global_to_shared({a}, {a_position}, filled.index(slot), a_slots.index(slot))",
+                    *self.mark,
+                    f"tma.async_copy_global_to_shared({b}, {b_position}, filled.index(slot), {b_slot})",
+                    "count += 1",
                 )
-                for name, (tiles, position) in zip("ab", copies, strict=True):
-                    slot = f"{name}_slots.index(slot)"
-                    out.line(f"tma.async_copy_global_to_shared({tiles}, {position}, filled.index(slot), {slot})")
-                out.line("count += 1")
         return out.body()
 
     def _copies(self, out: TritonEmitter, step: Var) -> list[im2col.Copy]:
@@ -86,68 +104,84 @@ class _WarpSpecialisedMatmul:
         out, config = self._start(), self.config
         operands = self.core.operands
         depth = _INSTRUCTION_BYTES // operands.dtype.size
-        layout = f"gl.NVMMADistributedLayout([3, 0], [{config.warps}, 1], [16, {config.n}, {depth}])"
-        tiles = f"range(gl.program_id(0) + team * {self.grid}, {self.tiles}, {config.teams * self.grid})"
+        width = min(config.n, _WIDEST_INTEGER_INSTRUCTION) if operands is Operands.I8 else config.n
+        layout = f"gl.NVMMADistributedLayout([3, 0], [{config.warps}, 1], [16, {width}, {depth}])"
+        first, turns = ("first", 1) if config.is_cooperative else (f"first + team * {self.grid}", config.teams)
+        tiles = f"range({first}, {self.tiles}, {turns * self.grid})"
         with out.block([f"for tile in {tiles}:"], "tile", footer=["tma.store_wait(0)"]):
-            self._go_to_tile(out)
+            self._go_to_tile(out, self.sharing, 1)
             load_scalars(out)
-            out.line(f"product = gl.zeros(({config.m}, {config.n}), {type_name(operands.accumulator)}, {layout})")
+            out.line(f"product = gl.zeros(({self.rows}, {config.n}), {type_name(operands.accumulator)}, {layout})")
             out.line(f"count = tile // {self.grid} * {self.steps}")
             self._multiply(out)
             self._finish(out)
         return out.body()
 
-    def _as_matrix(self, slot: str, name: str) -> str:
-        return gluon.as_matrix(slot, self.maps[f"{name}_tiles"])
+    def _operand(self, name: str, rows: int, slot: str, slots: int) -> str:
+        """Returns one of an operand's slots as a matrix, where they are counted in this many rows each."""
+        tensor_map = self.maps[f"{name}_tiles"]
+        if rows == tensor_map.box[-2]:
+            return gluon.as_matrix(f"{name}_slots.index({slot})", tensor_map)
+        matrices = gluon.regrouped(f"{name}_slots", self.core.operands.dtype, (slots, rows, self.config.k))
+        return f"{matrices}.index({slot})"
 
     def _multiply(self, out: TritonEmitter) -> None:
-        stages, in_turns = self.config.stages, self.config.teams > 1
-        if in_turns:
+        config, stages = self.config, self.config.stages
+        if config.takes_turns:
             out.line(f"mbarrier.wait(turns.index(team), (tile // {2 * self.grid} + 1 - team) % 2)")
+        own_slot = f"slot * {self.sharing} + team" if config.is_cooperative else "slot"
         with out.block([f"for step in range({self.steps}):"], "step"):
             out.line(
                 f"slot = count % {stages}",
                 f"mbarrier.wait(filled.index(slot), count // {stages} % 2)",
-                f"a = {self._as_matrix('a_slots.index(slot)', 'a')}",
-                f"b = {self._as_matrix('b_slots.index(slot)', 'b')}.permute((1, 0))",
+                f"a = {self._operand('a', self.rows, own_slot, stages * self.sharing)}",
+                f"b = {self._operand('b', config.n, 'slot', stages)}.permute((1, 0))",
                 "running = hopper.warpgroup_mma(a, b, product, is_async=True)",
                 "product = hopper.warpgroup_mma_wait(1, [running])  # for the step before this one",
                 "gl.thread_barrier()",
+                *self.mark,
                 f"mbarrier.arrive(emptied.index((count + {stages - 1}) % {stages}), pred=step > 0)",
                 "count += 1",
             )
-        if in_turns:
+        if config.takes_turns:
             out.line("mbarrier.arrive(turns.index(1 - team))")
         out.line(
             "product = hopper.warpgroup_mma_wait(0, [product])",
-            "tma.store_wait(0)  # the tile before this one has left its buffer",
             "gl.thread_barrier()",
+            *self.mark,
             f"mbarrier.arrive(emptied.index((count - 1) % {stages}))",
         )
 
     def _finish(self, out: TritonEmitter) -> None:
-        core, (store,) = self.core, self.kernel.stores
-        go_to_results(out, core, out.tile_ranges[core.n], 1)
-        give_accumulators(out, core, "product")
-        load_early(out, [store.value])
-        shorten_gelu(out)
-        tiles, position, _ = tma.describe(out, "result", self.result, (core.m, core.column))
-        result = f"{out.value(store.value)}.to({type_name(self.kernel.buffers[store.buffer].dtype)})"
-        out.line(
-            "finished = result_slots.index(team)",
-            f"{self._as_matrix('finished', 'result')}.store({result})",
-            "hopper.fence_async_shared()",
-            "gl.thread_barrier()",
-            f"tma.async_copy_shared_to_global({tiles}, {position}, finished)",
-        )
+        """Writes the epilogue. Results leave through shared memory, in slices of columns."""
+        core, (store,), count = self.core, self.kernel.stores, self.result_slots
+        whole = Part("product", out.tile_ranges[core.n])
+        for number, part in enumerate(column_slices(out, core, whole, self.slice_width)):
+            go_to_results(out, core, part.columns, 1)
+            give_accumulators(out, core, part.accumulator)
+            load_early(out, [store.value])
+            shorten_gelu(out)
+            tiles, position, _ = tma.describe(out, "result", self.result, (core.m, core.column))
+            slot, result = f"result_slots.index(team * {count} + {number % count})", out.fresh("result")
+            out.line(
+                f"{result} = {out.value(store.value)}.to({type_name(self.kernel.buffers[store.buffer].dtype)})",
+                f"tma.store_wait({count - 1})  # the slot's earlier results have left",
+                "gl.thread_barrier()",
+                f"{gluon.as_matrix(slot, self.maps[tiles])}.store({result})",
+                "hopper.fence_async_shared()",
+                "gl.thread_barrier()",
+                f"tma.async_copy_shared_to_global({tiles}, {position}, {slot})",
+            )
 
 
 def generate(kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> Source:
     schedule = _WarpSpecialisedMatmul(kernel, core, config, arch)
     producer, consumer = schedule.producer(), schedule.consumer()
     block = gluon.Block(kernel, schedule.maps, config.teams)
-    for name, count in (("a", config.stages), ("b", config.stages), ("result", config.teams)):
-        block.slots(f"{name}_slots", f"{name}_tiles", count)
-    for name, count in (("filled", config.stages), ("emptied", config.stages), ("turns", 2)):
-        block.barriers(name, count)
-    return block.source(producer, consumer, schedule.grid)
+    block.slots("a_slots", "a_tiles", config.stages)
+    block.slots("b_slots", "b_tiles", config.stages * config.cluster)
+    block.slots("result_slots", "result_tiles", config.teams * schedule.result_slots)
+    block.barriers("filled", config.stages)
+    block.barriers("emptied", config.stages, schedule.sharing * config.cluster)
+    block.barriers("turns", 2)
+    return block.source(producer, consumer, schedule.grid, config.cluster)

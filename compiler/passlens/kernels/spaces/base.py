@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from passlens.architecture import Architecture
@@ -22,6 +22,7 @@ ConfigT = TypeVar("ConfigT", bound=PerfConfig)
 CostsT = TypeVar("CostsT")
 
 MAX_CODE_SIZE = 12_000  # estimated instructions of a thread
+_USUAL_GAIN = 0.03
 _LEAST_SHARE = 0.4  # of a capacity; only the smallest capacity of a range serves less
 
 
@@ -40,6 +41,14 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     @abstractmethod
     def estimate(self, config: ConfigT) -> float:
         """Returns a cost by which to rank configs without running them. It is never shown as a time."""
+
+    def precedence(self, config: ConfigT) -> int:
+        """Returns the place of the config's schedule, the lowest first. Estimates only order configs of one place."""
+        return 0
+
+    def expected_gain(self, config: ConfigT, pick: ConfigT) -> float:
+        """Returns the share of the pick's time that trying this config saves on average, with fitted costs."""
+        return _USUAL_GAIN
 
     def _over_lengths(self, variables: Iterable[Var], estimate: Callable[[float], float]) -> float:
         """Returns `estimate(1)`, unless a padded graph's length limits one of these variables.
@@ -101,7 +110,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         """The number of the heuristic's next picks that balanced mode tries, where no quick-tune list fits."""
         return 0
 
-    def other_picks(self, ranked: Sequence[ConfigT]) -> list[ConfigT]:
+    def other_picks(self) -> list[ConfigT]:
         """Returns the best configs of a schedule other than the heuristic's pick. Balanced mode tries these too."""
         return []
 
@@ -128,20 +137,42 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
     def best(self, count: int) -> list[ConfigT]:
         """Returns at least the first `count` configs of `ranked`, without checking every config against every limit."""
-        by_estimate = sorted(self.configs(), key=self.estimate)
-        sound = (config for config in by_estimate if not (self.skip_reason(config) or self.may_not_fit(config)))
-        found = list(itertools.islice(sound, count))
+        found = self.best_where(lambda config: True, count)
         return found if len(found) == count else self.ranked()
+
+    def best_where(self, is_wanted: Callable[[ConfigT], object], count: int = 1) -> list[ConfigT]:
+        """Returns up to `count` of the wanted configs that are likely to work, the best first."""
+        return list(itertools.islice(self._sound(filter(is_wanted, self._by_estimate)), count))
+
+    def best_of_each(self, kind: Callable[[ConfigT], Hashable], count: int) -> list[ConfigT]:
+        """Returns the best config of up to `count` kinds, the best first. Those of the kind None are left out."""
+        seen: set[Hashable] = {None}
+        found = []
+        for config in itertools.islice(self._sound(x for x in self._by_estimate if kind(x) not in seen), count):
+            seen.add(kind(config))
+            found.append(config)
+        return found
+
+    @functools.cached_property
+    def _by_estimate(self) -> list[ConfigT]:
+        return sorted(self.configs(), key=lambda config: (self.precedence(config), self.estimate(config)))
+
+    def _sound(self, configs: Iterable[ConfigT]) -> Iterator[ConfigT]:
+        return (config for config in configs if not (self.skip_reason(config) or self.may_not_fit(config)))
 
     def best_single(self) -> ConfigT:
         """Returns the heuristic's pick among the configs that need only one launch."""
-        single = (config for config in self.configs() if not (self.is_atomic(config) or self.peeled_rows(config)))
-        return min(single, key=self._rank)
 
-    def _rank(self, config: ConfigT) -> tuple[bool, int, bool, float]:
+        def is_single(config: ConfigT) -> bool:
+            return not (self.is_atomic(config) or self.peeled_rows(config))
+
+        return (self.best_where(is_single) or list(filter(is_single, self.ranked())))[0]
+
+    def _rank(self, config: ConfigT) -> tuple[bool, int, bool, int, float]:
         """Returns the sort key of a config. If all configs have too much code, the one with the least comes first."""
         excess = max(self.code_size(config) - MAX_CODE_SIZE, 0)
-        return self.why_pruned(config) is not None, excess, self.may_not_fit(config), self.estimate(config)
+        is_pruned = self.why_pruned(config) is not None
+        return is_pruned, excess, self.may_not_fit(config), self.precedence(config), self.estimate(config)
 
 
 def why_launch_too_large(blocks: int, threads: int, arch: Architecture) -> SkipReason | None:

@@ -7,6 +7,7 @@ swap moves up to the norm's input, which the kernel can load twice. A row's stat
 it, and no result changes by a bit.
 
 An embedding that pairs neighbours is rewritten like that with no norm too, since kernels load that swap as vectors.
+That includes one written as a product of complex numbers with constants.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import numpy as np
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
+from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
@@ -27,9 +29,9 @@ _MOST_OPS = 8  # between the embedding and the norm's statistics, and again betw
 
 
 def fold_rotary(graph: Graph, context: Context) -> Graph:
-    if not context.traits.has_tensor_cores or not any(map(_rotated_norm, graph.nodes)):
+    if not context.traits.has_tensor_cores or not any(_rotated_norm(x) or _complex_product(x) for x in graph.nodes):
         return graph
-    return rewrite(graph, context, swap_before_norm, evaluate_constant)
+    return rewrite(graph, context, swap_before_norm, swap_complex_parts, evaluate_constant)
 
 
 @rule(ops.Pointwise, "swap_before_norm")
@@ -37,6 +39,27 @@ def swap_before_norm(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node 
     if (found := _rotated_norm(node)) is None:
         return None
     normed, run, sines = found
+    signs = np.resize(np.repeat([-1, 1], run), node.shape[-1]).astype(node.dtype.numpy)
+    return build.mul(_swapped(normed, run), build.mul(sines, build.constant(np.broadcast_to(signs, node.shape))))
+
+
+@rule(views.Concat, "swap_complex_parts")
+def swap_complex_parts(node: Node, op: views.Concat, rewriter: Rewriter) -> Node | None:
+    if (found := _complex_product(node)) is None:
+        return None
+    x, real, imaginary = found
+
+    def interleaved(even: Array, odd: Array) -> Node:
+        halves = [compact(factors.reshape(*x.shape[:-1], -1)) for factors in (even, odd)]
+        pairs = np.stack(np.broadcast_arrays(*halves, np.empty(x.shape[-1] // 2))[:2], -1)
+        return build.constant(np.broadcast_to(pairs.reshape(*pairs.shape[:-2], -1), x.shape))
+
+    own, other = interleaved(real[0], imaginary[1]), interleaved(real[1], imaginary[0])
+    return build.reshape(build.add(build.mul(x, own), build.mul(_swapped(x, 1), other)), node.shape)
+
+
+def _swapped(normed: Node, run: int) -> Node:
+    """Returns a tensor with each two neighbouring runs of a row swapped, before its norm if it has one."""
 
     @functools.cache
     def swapped(x: Node) -> Node:
@@ -47,8 +70,7 @@ def swap_before_norm(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node 
         pairs = build.reshape(x, (*x.shape[:-1], x.shape[-1] // (2 * run), 2, run))
         return build.reshape(build.flip(pairs, x.rank), x.shape)
 
-    signs = np.resize(np.repeat([-1, 1], run), node.shape[-1]).astype(node.dtype.numpy)
-    return build.mul(swapped(normed), build.mul(sines, build.constant(np.broadcast_to(signs, node.shape))))
+    return swapped(normed)
 
 
 def _rotated_norm(node: Node) -> tuple[Node, int, Node] | None:
@@ -61,15 +83,54 @@ def _rotated_norm(node: Node) -> tuple[Node, int, Node] | None:
         if not ops.is_fn(negated, Fn.NEG):
             continue
         second, half = _under_reshapes(negated.inputs[0]), joined.inputs[0].shape[axis]
-        if (first.op, second.op) != (views.Slice(axis, 0, 1, half), views.Slice(axis, half, 1, half)):
-            continue
-        whole, run = first.inputs[0], half * math.prod(joined.shape[axis + 1 :])
-        if whole is not second.inputs[0] or whole.shape != joined.shape:
+        run = half * math.prod(joined.shape[axis + 1 :])
+        if run == 1:
+            is_turned = (_parity(first), _parity(second)) == (0, 1)
+        else:
+            halves = views.Slice(axis, 0, 1, half), views.Slice(axis, half, 1, half)
+            is_turned = (first.op, second.op) == halves and first.inputs[0].shape == joined.shape
+        if not is_turned or (whole := first.inputs[0]) is not second.inputs[0]:
             continue
         normed = whole if whole.shape == node.shape else _under_reshapes(whole)
         if normed.shape == node.shape and node.shape[-1] % (2 * run) == 0 and (run == 1 or _is_normed(normed)):
             return normed, run, sines
     return None
+
+
+def _complex_product(node: Node) -> tuple[Node, dict[int, Array], dict[int, Array]] | None:
+    """Matches `stack([even * a - odd * b, odd * c + even * d])`, where the factors are constants.
+
+    Returns the tensor of those even and odd elements, and for each of the two sums their factors by parity.
+    """
+    is_stack = isinstance(node.op, views.Concat) and node.op.axis == node.rank - 1 > 0 and node.shape[-1] == 2
+    if not (is_stack and len(node.inputs) == 2 and node.dtype.is_float and node.type.size):
+        return None
+    wholes, sums = set(), []
+    for total in map(_under_reshapes, node.inputs):
+        if not (ops.is_fn(total, Fn.ADD) or ops.is_fn(total, Fn.SUB)):
+            return None
+        factors = {}
+        for term, is_negated in zip(total.inputs, (False, ops.is_fn(total, Fn.SUB)), strict=True):
+            for part, factor in (term.inputs, term.inputs[::-1]) if ops.is_fn(term, Fn.MUL) else ():
+                part, value = _under_reshapes(part), ops.value_of(factor)
+                if value is not None and (parity := _parity(part)) is not None:
+                    wholes.add(part.inputs[0])
+                    factors[parity] = np.broadcast_to(-compact(value), value.shape) if is_negated else value
+        sums.append(factors)
+    if len(wholes) != 1 or any(len(factors) != 2 for factors in sums):
+        return None
+    (whole,), shape = wholes, (*node.shape[:-2], 2 * node.shape[-2])
+    x = _under_reshapes(whole)
+    return x if x.shape == shape else build.reshape(whole, shape), sums[0], sums[1]
+
+
+def _parity(node: Node) -> int | None:
+    """Returns 0 for a slice of a tensor's even elements in row-major order, 1 for its odd ones, and otherwise None."""
+    op = node.op
+    if not isinstance(op, views.Slice) or math.prod(node.shape[op.axis + 1 :]) != 1:
+        return None
+    takes_half = 2 * op.count == node.inputs[0].shape[op.axis] and (op.step == 2 or op.count == 1)
+    return op.start if takes_half else None
 
 
 def _under_reshapes(node: Node) -> Node:

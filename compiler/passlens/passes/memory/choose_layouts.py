@@ -148,8 +148,12 @@ class _Sources:
 
 
 def _enlarged_operands(kernel: Node, fused: ops.Fused) -> Iterator[Node]:
-    """Yields the results of other kernels from which a pointwise kernel gathers more elements than they have."""
-    if fused.anchor is ops.Anchor.NONE:
+    """Yields the results of other kernels from which a kernel gathers more elements than they have.
+
+    The kernel is pointwise, or reduces the channels, as the ArgMax or softmax at the end of a segmentation model does.
+    """
+    reduced = {node.op.axes for node in fused.body.nodes if isinstance(node.op, ops.Reduce | ops.Softmax)}
+    if fused.anchor is ops.Anchor.NONE or (fused.anchor is ops.Anchor.REDUCE and reduced == {(_CHANNELS,)}):
         operands = operands_of(kernel)
         for gather in (node for node in fused.body.nodes if isinstance(node.op, views.Take)):
             source = operands.get(gather.inputs[0])

@@ -133,8 +133,9 @@ class AmdAttentionSpace(AttentionSpace):
     def runners_up(self) -> int:
         return max(super().runners_up, 2)
 
-    def other_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
-        return sorted(filter(_repeats_work, ranked), key=lambda config: self._estimate_for(config, 1))[:2]
+    def other_picks(self) -> list[AttentionConfig]:
+        repeating = self._sound(filter(_repeats_work, self.configs()))
+        return sorted(repeating, key=lambda config: self._estimate_for(config, 1))[:2]
 
     def leaner_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
         return amd.ever_leaner([ranked[0], *itertools.filterfalse(_repeats_work, ranked[1:])], self._registers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -29,7 +29,7 @@ from passlens.kernels.tma_views import operand_view
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
-_KEYS_TO_SPECIALISE, _NEVER_FIRST = 192, 1e12
+_KEYS_TO_SPECIALISE = 192
 _MOST_KEY_ELEMENTS_OF_A_WARP = 64 * 64
 _BIAS_PENALTY = 1.5  # on an H100, a bias needs TMA, and tiles and stages so small that many blocks share a unit
 
@@ -137,24 +137,25 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def runners_up(self) -> int:
         return 3 if self._has_few_blocks else 0
 
-    def other_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
-        """Adds warp specialisation where it repays its slow build: where a block has many steps, or wide heads.
+    def other_picks(self) -> list[AttentionConfig]:
+        return self.best_where(lambda config: not config.teams) if self._prefers_teams else []
+
+    @functools.cached_property
+    def _prefers_teams(self) -> bool:
+        """Returns whether warp specialisation ranks first, as it does where a block has many steps, or wide heads.
 
         Each tile of queries starts and ends with idle tensor cores, which several smaller blocks would hide.
         """
         core = self.core
         blocks = core.batch.extent * ceil_div(core.query.extent, 2 * TEAM_QUERIES)
-        config = next((config for config in ranked if config.teams and not self.skip_reason(config)), None)
-        if config is None or blocks < self.arch.units // 2 or not (found := self._for_teams(config)):
-            return []
+        if blocks < self.arch.units // 2 or not (found := self._for_teams(_specialised(128, 2))):
+            return False
         if found.padding:  # the other schedule skips the padding
-            pays = core.depth.extent > 64 and core.key.extent >= _MANY_KEYS
-        elif core.depth.extent > 64:
-            pays = core.key.extent >= 512
-        else:
-            is_plain = logit_scale(self.kernel, core, core.score) is not None
-            pays = core.key.extent >= 1024 and (is_plain or blocks <= self.arch.units)
-        return [config] if pays else []
+            return core.depth.extent > 64 and core.key.extent >= _MANY_KEYS
+        if core.depth.extent > 64:
+            return core.key.extent >= 512
+        is_plain = logit_scale(self.kernel, core, core.score) is not None
+        return core.key.extent >= 1024 and (is_plain or blocks <= self.arch.units)
 
     def _for_teams(self, config: AttentionConfig) -> SpecialisedAttention | None:
         if not self.arch.has_warp_specialisation:
@@ -218,9 +219,12 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             [] if config.split > 1 or config.teams else with_pdl(config, [Release.BEFORE_STORING, Release.AT_THE_START])
         )
 
+    def precedence(self, config: AttentionConfig) -> int:
+        return (-1 if self._prefers_teams else 1) if config.teams else 0
+
     def estimate(self, config: AttentionConfig) -> float:
-        if config.teams:  # it builds too slowly for eager mode, so it has to win by measurement
-            return _NEVER_FIRST + abs(math.log2(config.keys / 128)) + config.stages / 4
+        if config.teams:
+            return abs(math.log2(config.keys / 128)) + config.stages / 4
         return self._over_lengths([self.core.query, self.core.key], functools.partial(self._estimate_for, config))
 
     def _estimate_for(self, config: AttentionConfig, share: float) -> float:
@@ -240,18 +244,22 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             block += costs.copying_step * (self._steps(config) - 1)
         if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:
             block *= costs.sharing_penalty
+        if config.queries > costs.tall_tile:
+            block *= costs.tall_penalty
         if self._has_bias_for_tma and config != AttentionConfig(*costs.shared_tile, 4, 2, Tma.ALL):
             block *= _BIAS_PENALTY
         if core.softmax_qdq and self._steps(config) > 1:
             block *= 2  # it makes two passes over the keys
         tail = costs.tail_launch + costs.tail_part * parts if parts > 1 else 0
-        # On a tie, prefer the deeper pipeline. Beside a padding mask's second loop, ptxas does better with TMA.
-        preference = config.stages + (config.tma == Tma.ALL and self._has_small_heads_and_padding) / 2
+        # On a tie, prefer the deeper pipeline. TMA is faster for wide heads, and beside a padding mask's second loop.
+        preference = config.stages + (config.tma == Tma.ALL and self._prefers_tma) / 2
         return per_unit * (block + costs.block_start) + tail - preference
 
     @functools.cached_property
-    def _has_small_heads_and_padding(self) -> bool:
-        return self.core.depth.extent <= 64 and with_padding_mask(self.kernel, self.core, None, 64)[1] is not None
+    def _prefers_tma(self) -> bool:
+        if self.core.depth.extent > 64:
+            return self.size_class == "large"
+        return with_padding_mask(self.kernel, self.core, None, 64)[1] is not None
 
     def effect(self, config: AttentionConfig) -> object:
         config = replace(config, split=self.kv_splits(config))

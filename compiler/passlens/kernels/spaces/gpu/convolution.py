@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Apply
 from passlens.kernels.im2col import Im2colOperands, im2col_operands
 from passlens.kernels.spaces.gpu.matmul import MatmulSpace
-from passlens.kernels.spaces.gpu.matmul_configs import IM2COL_CONFIGS, MatmulConfig, for_8_bit_operands
+from passlens.kernels.spaces.gpu.matmul_configs import IM2COL_CONFIGS, MatmulConfig, Schedule, for_8_bit_operands
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _LINE, _HALF_LINE = 128, 64  # bytes
 _SHORT_SUM = 1536  # with few results and a longer K, split-K is faster
 _OTHER_TILES = 3  # how many balanced mode tries besides the pick
-_APART = 1e9  # larger than any estimate of a pipelined GEMM
 # Peeling pays for a 1x1 convolution with this long a K, so few waves, and so small a share of its rows left over.
 _LONG_SUM, _FEW_WAVES, _FEW_ROWS = 512, 2, 0.05
 _SINGLE_STEP = MatmulConfig(64, 32, 256, 4, 3)
@@ -68,18 +67,15 @@ class ConvolutionSpace(MatmulSpace):
     def size_class(self) -> str:
         return "im2col" if self._prefers_im2col else super().size_class
 
-    def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
+    def other_picks(self) -> list[MatmulConfig]:
         if self._single_step:
-            return [x for x in ranked if x != self._single_step][:1]
+            return self.best_where(lambda x: x != self._single_step)
         if not self._suits_im2col:
-            return super().other_picks(ranked) + self._peeled_pick()
-        tiles: dict[tuple[int, ...], MatmulConfig] = {}
-        for x in ranked:
-            if x.im2col and not self.skip_reason(x):
-                tiles.setdefault((x.m, x.n, x.persist, x.peel, x.teams), x)
+            return super().other_picks() + self._peeled_pick()
         if not self._prefers_im2col:
-            return list(tiles.values())[:1]
-        return list(tiles.values())[: 1 + _OTHER_TILES] + [x for x in ranked if not x.im2col][:1]
+            return self.best_where(lambda x: x.im2col)
+        tiles = self.best_of_each(lambda x: x.tiling if x.im2col else None, 1 + _OTHER_TILES)
+        return tiles + self.best_where(lambda x: not x.im2col)
 
     @functools.cached_property
     def _has_prologue(self) -> bool:
@@ -99,16 +95,24 @@ class ConvolutionSpace(MatmulSpace):
         pays = waves <= _FEW_WAVES and 0 < self.peeled_rows(_PEELED) <= _FEW_ROWS * core.m.extent
         return [_PEELED] if pays and self._all_by_tma(_PEELED) else []
 
+    def precedence(self, config: MatmulConfig) -> int:
+        if config.im2col:
+            return Schedule.PREFERRED_CONVOLUTION if self._prefers_im2col else Schedule.IM2COL
+        return Schedule.PREFERRED_CONVOLUTION if config == self._single_step else Schedule.PIPELINED
+
     def estimate(self, config: MatmulConfig) -> float:
-        """Ranks the im2col configs together, before or after the others. Their own costs only order them."""
         if self._has_prologue:
             costs = self.costs.matmul
             penalty = 1 + costs.prologue_columns / config.n
             return super().estimate(config) * penalty * (costs.prologue_groups_penalty if config.warps > 4 else 1)
         if not (config.im2col and self._im2col):
-            return super().estimate(config) - (_APART if config == self._single_step else 0)
-        time = self._over_lengths([self.core.m], functools.partial(self._im2col_time, config, self._im2col))
-        return time + (-_APART if self._prefers_im2col else _APART)
+            return super().estimate(config)
+        return self._over_lengths([self.core.m], functools.partial(self._im2col_time, config, self._im2col))
+
+    def expected_gain(self, config: MatmulConfig, pick: MatmulConfig) -> float:
+        if config.im2col and pick.im2col:  # these costs were fitted to more kernels, and err less
+            return super().expected_gain(config, pick) / 2
+        return super().expected_gain(config, pick)
 
     def _im2col_time(self, config: MatmulConfig, operands: Im2colOperands, share: float) -> float:
         """Estimates the time of the full waves of blocks and the last one. `share` is the part of the rows computed."""
@@ -116,7 +120,7 @@ class ConvolutionSpace(MatmulSpace):
         peeled, stays = self.peeled_rows(config) / rows, bool(config.persist or config.teams)
         kept_rows = math.ceil(share * rows) - self.peeled_rows(config)
         blocks = self.blocks(config) // ceil_div(rows, config.m) * ceil_div(max(kept_rows, 1), config.m)
-        resident = 1 if config.teams else self._resident(config)
+        resident = self._resident(config)
         full_waves, rest = divmod(blocks / self.arch.units, resident)
 
         steps = self._steps(config) * (1 if stays else 1 - costs.skipped_weight * operands.skipped_share(config.m))
@@ -125,16 +129,16 @@ class ConvolutionSpace(MatmulSpace):
         start = costs.block_start + costs.stage_start * min(config.stages, self._steps(config))
 
         def wave(mean_blocks: float) -> float:
-            alone = 0 if config.teams > 1 else epilogue * costs.warp_element / config.warps
+            alone = 0 if config.takes_turns else epilogue * costs.warp_element / config.all_warps
             shared = math.ceil(mean_blocks) * epilogue * costs.element
             return steps * self._wave_step(config, mean_blocks) + shared + alone + (costs.next_tile if stays else start)
 
         time = (full_waves * wave(resident) + (wave(rest) if rest else 0)) * (1 + costs.peeled_penalty * peeled)
         if stays:
-            time += start
+            time += start + (costs.specialised_start if config.teams else 0)
         if peeled:
             time += costs.peeled_launch + costs.peeled_term * self.core.k.extent
-        return time * costs.warp_specialisation_penalty if config.teams else time
+        return time * config.cluster
 
     def _wave_step(self, config: MatmulConfig, mean_blocks: float) -> float:
         """Estimates one step of all blocks on a multiprocessor. It is a soft maximum of what may limit them."""

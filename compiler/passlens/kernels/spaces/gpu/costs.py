@@ -60,7 +60,12 @@ class MatmulCosts(Struct, frozen=True):
     doubling_instructions: float  # this many further instructions double the estimate
     slow_build_area: int
     slow_build_penalty: float
-    warp_specialisation_penalty: float  # it takes three times as long to build, and gains a few percent
+
+    # Warp specialisation, against persistent blocks with the same tile.
+    ping_pong_factor: float
+    ping_pong_terms: int  # up to this K, even the shortest epilogue is worth hiding
+    cooperative_factor: float
+    warp_specialisation_penalty: float  # for consumers that take turns, where that hides little
 
 
 class SlicedKCosts(Struct, frozen=True):
@@ -103,9 +108,9 @@ class Im2colCosts(Struct, frozen=True):
     stage_start: float
     next_tile: float
     peeled_launch: float
+    specialised_start: float
     peeled_term: float  # the few blocks of the peeled rows take all of K in turn
     peeled_penalty: float
-    warp_specialisation_penalty: float  # it takes nearly twice as long to build
 
 
 class AttentionCosts(Struct, frozen=True):
@@ -122,6 +127,7 @@ class AttentionCosts(Struct, frozen=True):
     doubling_scores: float  # a warp with this many scores runs short of registers, and takes twice as long for each
     shared_tile: tuple[int, int]  # the tile of queries by keys that works best when blocks share a multiprocessor
     sharing_penalty: float  # for any other tile
+    tall_penalty: float  # for more queries than `tall_tile`, whose warps wait for each other or run short of registers
     block_start: float
     tail_launch: float  # for the launch that combines the parts of a split-KV
     tail_part: float
@@ -185,7 +191,10 @@ H100 = GpuCosts(
         doubling_instructions=6700,
         slow_build_area=128 * 192,
         slow_build_penalty=1.1,
-        warp_specialisation_penalty=2,
+        ping_pong_factor=0.93,
+        ping_pong_terms=768,
+        cooperative_factor=1.01,
+        warp_specialisation_penalty=1.25,
     ),
     # Fitted to trials inside decoders, an LSTM and ResNet-50 on an H200, which has the same multiprocessors.
     SlicedKCosts(
@@ -217,9 +226,9 @@ H100 = GpuCosts(
         stage_start=14,
         next_tile=470,
         peeled_launch=800,
+        specialised_start=1500,
         peeled_term=2.2,
         peeled_penalty=2.8,
-        warp_specialisation_penalty=1.1,
     ),
     AttentionCosts(
         step_latency=400,
@@ -230,6 +239,7 @@ H100 = GpuCosts(
         doubling_scores=8192,
         shared_tile=(64, 64),
         sharing_penalty=1.5,
+        tall_penalty=1.4,
         block_start=300,
         tail_launch=1000,
         tail_part=5,
@@ -239,4 +249,5 @@ H100 = GpuCosts(
 )
 
 # By architecture. Only sm_90 has been measured; the others borrow its costs until they have a fit of their own.
+FITTED = ("sm_90",)
 COSTS: dict[str, GpuCosts] = dict.fromkeys(GPUS, H100)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from passlens.kernels.dataflow import indices_under, is_gathered
 from passlens.kernels.quantised_weights import terms_in_a_run, terms_in_a_vector
-from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
+from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig, Schedule
 from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
 from passlens.kernels.spaces.gpu.sliced_k import MAX_STEPS, SlicedKSpace
 from passlens.kernels.spaces.gpu.tiles import oversized
@@ -62,11 +62,13 @@ class GemvSpace(SlicedKSpace):
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         return SharedBytes(0, 0) if config.is_gemv else super().shared_bytes(config)
 
+    def precedence(self, config: MatmulConfig) -> int:
+        return Schedule.GEMV if config.is_gemv else super().precedence(config)
+
     def estimate(self, config: MatmulConfig) -> float:
         if not config.is_gemv:
             return super().estimate(config)
-        # GEMV configs rank before all pipelined ones. On an H100, the blocks with the fewest columns were fastest, with
-        # all their loads issued at once.
+        # On an H100, the blocks with the fewest columns were fastest, with all their loads issued at once.
         steps = self._steps(config)
         waste = steps * config.k / self.core.k.extent
         columns = config.n / self.core.m.extent  # each row is loaded again by every block

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -29,7 +30,13 @@ from passlens.kernels.spaces.gpu.matmul_estimate import MatmulEstimate
 from passlens.kernels.spaces.gpu.matrix_config import why_not_for_nvidia
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid
-from passlens.kernels.tma_views import epilogue_views, view_of, warp_specialised_operands, warp_specialised_result
+from passlens.kernels.tma_views import (
+    epilogue_views,
+    result_slices,
+    view_of,
+    warp_specialised_operands,
+    warp_specialised_result,
+)
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _WHOLE_LINE = 128  # bytes
@@ -57,15 +64,17 @@ class MatmulSpace(MatmulEstimate):
             return 5  # a skinny GEMM, as in batched decoding; the quick-tune lists' tiles are too tall for it
         return 2 if core.operands.are_8_bit else 0
 
-    def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
-        """Adds the widest tile for a huge GEMM, with and without peeling.
+    def other_picks(self) -> list[MatmulConfig]:
+        """Adds warp specialisation for a large GEMM, and the widest tile for a huge one, with and without peeling.
 
         Under sustained load, loading less counts for more than the estimate knows.
         """
+        specialised = self.best_where(lambda x: x.teams) if self.size_class == "large" else []
         if not self._is_huge:
-            return []
-        wide = [x for x in ranked if (x.m, x.n) == (_WIDE_TILE.m, _WIDE_TILE.n) and not self.skip_reason(x)]
-        return [x for x in wide if not x.peel][:1] + [x for x in wide if x.peel][:1]
+            return specialised
+        return specialised + self.best_of_each(
+            lambda x: x.peel if (x.m, x.n) == (_WIDE_TILE.m, _WIDE_TILE.n) else None, 2
+        )
 
     @functools.cached_property
     def _is_huge(self) -> bool:
@@ -117,7 +126,7 @@ class MatmulSpace(MatmulEstimate):
             tile[core.k] = ceil_div(config.k, terms_in_a_vector(core.quantised) if core.quantised else VECTOR_ELEMENTS)
         if config.is_gemv:
             unrolled[core.m] = core.m.extent
-        return self._code.with_tiling(Tiling(config.warps * config.cluster * self.arch.lanes, tile, unrolled))
+        return self._code.with_tiling(Tiling(config.all_warps * config.cluster * self.arch.lanes, tile, unrolled))
 
     def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
         if config.cluster > self.arch.max_cluster:
@@ -135,7 +144,14 @@ class MatmulSpace(MatmulEstimate):
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if self.core.operands.are_8_bit and config.k < 2 * MIN_TILE:
             return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit operands need k of at least {2 * MIN_TILE}")
-        if config.cluster > 1 and self.core.interleaving:
+        if (
+            config.teams
+            and config.k * self._element_bytes > _WHOLE_LINE
+            and (config.is_cooperative or config.cluster > 1)
+        ):
+            reason = f"consumers or blocks that share a tile need steps of at most {_WHOLE_LINE} bytes"
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
+        if config.cluster > 1 and self.core.interleaving and not config.teams:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot separate the columns of a gated GEMM")
         if config.cluster > 1 and self.core.skips_zero_weights:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot check a sparse convolution's tile for NaN")
@@ -163,7 +179,7 @@ class MatmulSpace(MatmulEstimate):
                 f"split-K would not repay its zero-fill and atomics with {blocks} blocks "
                 f"of k = {core.k.extent // config.split}",
             )
-        if config.cluster > 1 and not self._operands_are_direct:
+        if config.cluster > 1 and not (config.teams or self._operands_are_direct):
             reason = "Triton cannot divide an operand among a cluster if it is converted or computed in registers"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if why_pruned := self.shared_bytes(config).why_pruned(arch):
@@ -235,7 +251,8 @@ class MatmulSpace(MatmulEstimate):
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         if config.teams:
-            results = config.teams * config.m * config.n // self.core.interleaved_count
+            rows = config.m // config.cluster * (1 if config.is_cooperative else config.teams)
+            results = rows * math.prod(result_slices(self.kernel, self.core, config.n))
             result_bytes = results * self.kernel.buffers[self.kernel.stores[0].buffer].dtype.size
             exact = self._stage_bytes(config) * config.stages + result_bytes
             return SharedBytes(exact, exact)

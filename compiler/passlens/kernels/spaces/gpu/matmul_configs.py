@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
+from enum import IntEnum
 
 from msgspec.structs import replace
 
@@ -14,6 +15,20 @@ from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, why_tma_malformed
 
 LOADED_LINES, LOADED_TERMS = 8, 32  # the shape of one warp's load in sliced-K: 16 bytes for each thread
+_CONSUMER_AREA = 128 * 128  # the most accumulators that a warp group has registers for
+# Warp-specialised tiles that consumers or blocks share, as m, n, stages and cluster.
+_SHARED_TILES = (128, 256, 4, 1), (256, 128, 5, 2), (256, 256, 4, 2)
+
+
+class Schedule(IntEnum):
+    """The order in which a matmul's schedules rank. Each has costs of its own, and rules say when it is preferred."""
+
+    PREFERRED_SLICED_K = -3
+    PREFERRED_CONVOLUTION = -2
+    GEMV = -1
+    PIPELINED = 0
+    IM2COL = 1
+    SLICED_K = 2
 
 
 class MatmulConfig(MatrixConfig, frozen=True):
@@ -60,6 +75,33 @@ class MatmulConfig(MatrixConfig, frozen=True):
         """Returns whether the K loop is unrolled, and loads its first weights before waiting for its inputs."""
         return self.is_gemv or bool(self.sliced)
 
+    @property
+    def takes_turns(self) -> bool:
+        """Returns whether two consumers take alternate tiles (ping-pong)."""
+        return self.teams == 2 and not self.is_cooperative
+
+    @property
+    def all_warps(self) -> int:
+        """The warps that share a tile."""
+        return self.warps * (self.teams if self.is_cooperative else 1)
+
+    @property
+    def unspecialised(self) -> MatmulConfig:
+        """The persistent config that is most like a warp-specialised one."""
+        m, warps = self.m // self.cluster, 8 if self.m * self.n >= _CONSUMER_AREA else 4
+        stages, persist = (self.stages, 1) if self.is_cooperative else (3, 2)
+        return MatmulConfig(m, self.n, self.k, warps, stages, tma=self.tma, persist=persist, peel=self.peel)
+
+    @property
+    def tiling(self) -> tuple[int, ...]:
+        """The fields that say how the result is divided among blocks. Configs that share them are about as fast."""
+        return self.m, self.n, self.split, self.persist, self.peel, self.teams
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Returns whether two consumers share each tile, because a block's part of it is too large for one."""
+        return self.teams == 2 and self.m // self.cluster * self.n > _CONSUMER_AREA
+
     def why_malformed(self) -> str | None:
         if self.is_gemv:
             if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):
@@ -94,12 +136,12 @@ class MatmulConfig(MatrixConfig, frozen=True):
 
     def _why_warp_specialisation_malformed(self) -> str | None:
         plain = MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL)
-        if replace(self, teams=0, im2col=0) != plain:
-            return "teams needs tma=2, and takes no split, and no other field but m, n, k, warps, stages and im2col"
-        if self.teams > 2 or self.warps != 4 or self.m < 64 or self.stages < 2:
-            return "teams must be 1 or 2, and needs warps=4, m of 64 or more, and 2 stages or more"
-        if max(self.m, self.n, self.k) > 256:
-            return "teams needs m, n and k of at most 256"
+        if replace(self, teams=0, im2col=0, cluster=1, peel=0) != plain or self.peel > 1:
+            return "teams needs tma=2, and takes no other field but m, n, k, warps, stages, cluster, peel and im2col"
+        if self.teams > 2 or self.cluster > 2 or self.warps != 4 or self.stages < 2:
+            return "teams and cluster must be 1 or 2, and teams needs warps=4, and 2 stages or more"
+        if self.m // self.cluster < (128 if self.is_cooperative else 64) or max(self.m, self.n, self.k) > 256:
+            return "teams needs 64 rows or more for each consumer, and m, n and k of at most 256"
         return self._not_a_power_of_two(32, "m", "n", "k")
 
     def is_pipelined(self, steps: int) -> bool:
@@ -149,6 +191,8 @@ def _warp_specialised_configs() -> Iterator[MatmulConfig]:
     """Yields configs that each have as many stages as fit in shared memory beside their results."""
     for m, n, k, stages in ((128, 128, 64, 5), (256, 64, 64, 4), (128, 64, 64, 8), (64, 128, 128, 4)):
         yield MatmulConfig(m, n, k, 4, stages, tma=Tma.ALL, teams=2)
+    for (m, n, stages, cluster), peel in itertools.product(_SHARED_TILES, (0, 1)):
+        yield MatmulConfig(m, n, 64, 4, stages, cluster=cluster, tma=Tma.ALL, peel=peel, teams=2)
 
 
 def _few_filter_configs() -> Iterator[MatmulConfig]:
@@ -177,6 +221,8 @@ def _im2col_configs() -> Iterator[MatmulConfig]:
     yield config(128, 256, 64, 8, 4, peel=1)
     for m, n, k, stages in ((128, 128, 64, 5), (256, 64, 64, 4), (128, 64, 64, 8), (256, 64, 32, 7), (256, 32, 32, 8)):
         yield config(m, n, k, 4, stages, teams=2)
+    for (m, n, stages, cluster), peel in itertools.product(_SHARED_TILES, (0, 1)):
+        yield config(m, n, 64, 4, stages, cluster=cluster, peel=peel, teams=2)
     for m, n, k, stages in ((64, 64, 64, 8), (64, 128, 64, 8), (128, 64, 64, 8), (128, 64, 32, 8)):
         yield config(m, n, k, 4, stages, teams=1)
 

@@ -17,6 +17,8 @@ from passlens.kernels.tma_views import epilogue_views, operand_view
 
 SLICE_WIDTH = 64  # a persistent block runs its epilogue on this many columns at a time
 _OTHER_REGISTERS = 48  # what a thread needs beside its accumulators
+# What runners-up gained over the pick on an H100, on average. It falls as their estimate exceeds the pick's.
+_GAIN_OF_A_TIE, _ESTIMATE_ERROR, _GAIN_OF_ANOTHER_SCHEDULE = 0.05, 0.22, 0.01
 
 
 class MatmulEstimate(Space[Matmul, MatmulConfig, GpuCosts]):
@@ -40,11 +42,21 @@ class MatmulEstimate(Space[Matmul, MatmulConfig, GpuCosts]):
     def estimate(self, config: MatmulConfig) -> float:
         return self._over_lengths([self.core.m], functools.partial(self._estimate_for, config))
 
+    def expected_gain(self, config: MatmulConfig, pick: MatmulConfig) -> float:
+        if self.precedence(config) != self.precedence(pick):  # the rules that prefer a schedule are seldom wrong
+            return _GAIN_OF_ANOTHER_SCHEDULE
+        if config.is_unrolled:
+            return super().expected_gain(config, pick)
+        excess = max(self.estimate(config) / self.estimate(pick) - 1, 0)
+        return _GAIN_OF_A_TIE * math.exp(-excess / _ESTIMATE_ERROR)
+
     def _estimate_for(self, config: MatmulConfig, share: float) -> float:
         """Estimates one multiprocessor's work, plus the stalls that its resident blocks cannot hide from each other.
 
         `share` is the part of the rows that is computed.
         """
+        if config.teams:
+            return self._estimate_for(config.unspecialised, share) * self._specialisation_factor(config)
         costs, steps = self.costs.matmul, self._steps(config)
         peeled = self.peeled_rows(config) / self.core.m.extent
         rows = self.core.m.extent
@@ -65,9 +77,19 @@ class MatmulEstimate(Space[Matmul, MatmulConfig, GpuCosts]):
             time += costs.split_launches
         if peeled:
             time += costs.peeled_launch + costs.peeled_penalty * time * peeled / (1 - peeled)
-        if config.teams:
-            time *= costs.warp_specialisation_penalty
         return time * self._build_penalty(config) * config.cluster  # a cluster has to win by measurement
+
+    def _specialisation_factor(self, config: MatmulConfig) -> float:
+        """Returns a warp-specialised config's time against that of persistent blocks with the same tile.
+
+        Consumers that take turns hide each other's epilogues, if they have several tiles and no residual to wait for.
+        """
+        costs = self.costs.matmul
+        if config.is_cooperative:
+            return costs.cooperative_factor * config.cluster
+        has_turns = self.blocks(config) > 2 * self.arch.units and config.m == config.n and not self._tile_operands
+        has_work = self._operations > 2 or self.core.k.extent <= costs.ping_pong_terms
+        return costs.ping_pong_factor if has_turns and has_work else costs.warp_specialisation_penalty
 
     def _loading_time(self, config: MatmulConfig) -> float:
         costs = self.costs.matmul
@@ -187,6 +209,8 @@ class MatmulEstimate(Space[Matmul, MatmulConfig, GpuCosts]):
 
     def _resident(self, config: MatmulConfig) -> int:
         """Returns how many blocks fit in a multiprocessor's shared memory and registers at once."""
+        if config.teams:
+            return 1
         unit = self.costs.multiprocessor
         reserved = unit.reserved_shared_bytes
         shared = (self.arch.shared_bytes + reserved) // (self._resident_bytes(config) + reserved)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from passlens.descriptions.configs import GPU_REDUCE
 from passlens.kernels.code_size import CodeSize, Tiling
@@ -16,7 +16,8 @@ from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, with_pdl
 from passlens.profile.outcomes import SkipKind, SkipReason
 
-_SHORT_SUM = 64
+_SHORT_SUM, _SMALL_WINDOW = 64, 9
+_BLOCK_START = 0.8  # an H100 starts a block on a multiprocessor every 0.1 us, which limits a norm of short rows
 _UNROLLED_WHOLE, _UNROLLED_AT_ONCE = 64, 8  # loop steps, where each thread reduces whole rows
 # The time of Triton's layout passes grows with the square of a block's loads. Where a step has few loads, the limit on
 # code size is enough to bound that.
@@ -121,6 +122,9 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
     def pdl_configs(self, config: ReduceConfig) -> list[ReduceConfig]:
         return with_pdl(config, [Release.AT_THE_START])
 
+    def precedence(self, config: ReduceConfig) -> int:
+        return -1 if config.windows(self.kernel) else 0
+
     def estimate(self, config: ReduceConfig) -> float:
         rows, columns = self.core.row.extent, self.core.column.extent
         width, threads = config.width(columns), config.warps * self.arch.lanes
@@ -129,7 +133,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         resident = self.arch.units * min(unit.threads // threads, unit.blocks)
         waves = max(ceil_div(rows, config.rows) / resident, 1)
         if config.windows(self.kernel):
-            return self._distance_from_best_strips(config) / 16  # they rank before all other configs
+            return self._distance_from_best_strips(config)
         if width == 1:
             # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
             return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
@@ -141,28 +145,29 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
             return ceil_div(columns, width) * (4 * waves + per_thread / 8 + sectors / 128) + math.log2(config.warps)
         contiguous = min(config.rows if self._across else width, 32)
         step = (4 + per_thread * math.sqrt(32 / contiguous) / 2) * (4 if self._across else 1)
-        return waves * (ceil_div(columns, width) * step + math.log2(config.warps))
+        starts = _BLOCK_START * ceil_div(rows, config.rows) / self.arch.units
+        return waves * (ceil_div(columns, width) * step + math.log2(config.warps)) + starts
 
     def _distance_from_best_strips(self, config: ReduceConfig) -> float:
         """On an H100, long strips with two channels for each thread were the fastest or close to it.
 
-        Whole windows were better with a stride, and with too few blocks to hide the latency of each step. With still
-        fewer blocks, shorter strips were.
+        Whole windows were better if small, with a stride, and with too few blocks to hide the latency of each step.
+        With still fewer blocks, shorter strips were.
         """
         assert self.core.overlapping
         blocks = ReduceConfig(2 * 4 * self.arch.lanes, 4, 1, 8).blocks(self.kernel) / self.arch.units
-        at_once = self.arch.is_nvidia and (self.core.overlapping.stride > 1 or blocks <= 2.5)
+        is_small = self.core.column.extent <= _SMALL_WINDOW
+        at_once = self.arch.is_nvidia and (is_small or self.core.overlapping.stride > 1 or blocks <= 2.5)
         channels, strip = config.rows / (config.warps * self.arch.lanes), 4 if at_once and blocks < 0.5 else 8
         other_kind = at_once == bool(config.columns)
         return abs(math.log2(channels / 2)) + abs(math.log2(config.strip / strip)) + other_kind / 2
 
-    def other_picks(self, ranked: Sequence[ReduceConfig]) -> list[ReduceConfig]:
+    def other_picks(self) -> list[ReduceConfig]:
         """Returns the best of each kind of strip. Windows with a stride share little, and may be best without any."""
         if not (self.core.overlapping and self.arch.is_nvidia):
             return []
         kinds = [(True, 0), (True, 1), *([(False, 1)] if self.core.overlapping.stride > 1 else [])]
-        best = {(bool(config.strip), config.columns): config for config in reversed(ranked)}
-        return [best[kind] for kind in kinds]
+        return self.best_of_each(lambda x: kind if (kind := (bool(x.strip), x.columns)) in kinds else None, len(kinds))
 
     def effect(self, config: ReduceConfig) -> object:
         strips = config.windows(self.kernel), config.takes_whole_windows(self.kernel)
@@ -189,7 +194,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         per_thread = config.rows * width // (config.warps * self.arch.lanes)
         if config.strip and (why_pruned := self._why_strips_pruned(config)):
             return why_pruned
-        if width > 1 and self.core.overlapping and rows > _SPARSE_ROWS * self.arch.units:
+        has_short_steps = self.core.overlapping and self._loads_in_a_step < _MANY_LOADS_IN_A_STEP
+        if width > 1 and has_short_steps and rows > _SPARSE_ROWS * self.arch.units:
             return SkipReason(SkipKind.POOR_FIT, "threads would share each window, although there are enough for all")
         if why_pruned := why_launch_too_large(ceil_div(rows, config.rows), config.warps * self.arch.lanes, self.arch):
             return why_pruned
@@ -229,6 +235,9 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         terms, limit = windows * self.core.overlapping.taps, self._MAX_STRIP_TERMS
         if config.takes_whole_windows(self.kernel):
             terms, limit = windows * self.core.column.extent, self._MAX_WHOLE_STRIP_TERMS
+        if self._loads_in_a_step >= _MANY_LOADS_IN_A_STEP and terms * self._loads_in_a_step > _MAX_UNROLLED_LOADS:
+            reason = f"a strip would unroll {terms * self._loads_in_a_step} loads; the limit is {_MAX_UNROLLED_LOADS}"
+            return SkipReason(SkipKind.TOO_MUCH_CODE, reason)
         if terms > limit:
             return SkipReason(SkipKind.REGISTERS, f"a strip would unroll {terms} terms; the limit is {limit}")
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from passlens.kernels.config import ceil_div
 from passlens.kernels.relative_terms import ROWS_OF_A_WARP, scratch_bytes
@@ -30,7 +30,7 @@ class RelativeAttentionSpace(AttentionSpace):
     def runners_up(self) -> int:
         return 1
 
-    def other_picks(self, ranked: Sequence[AttentionConfig]) -> list[AttentionConfig]:
+    def other_picks(self) -> list[AttentionConfig]:
         return []
 
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:

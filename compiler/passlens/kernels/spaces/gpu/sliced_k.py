@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from passlens.ir.index import Index
 from passlens.ir.ops import SKINNY_GEMM_ROWS
@@ -12,7 +12,7 @@ from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.dataflow import is_constant
 from passlens.kernels.description import Load
 from passlens.kernels.spaces.gpu.convolution import ConvolutionSpace
-from passlens.kernels.spaces.gpu.matmul_configs import LOADED_LINES, LOADED_TERMS, MatmulConfig
+from passlens.kernels.spaces.gpu.matmul_configs import LOADED_LINES, LOADED_TERMS, MatmulConfig, Schedule
 from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, oversized
 from passlens.profile.outcomes import SkipKind, SkipReason
@@ -20,7 +20,7 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 _MOST_ROWS, _LEAST_TERMS = 256, 256
 _USUAL_STEPS, _MANY_STEPS, MAX_STEPS = 12, 24, 64  # the K loop is fully unrolled
 _OTHER_REGISTERS = 32  # what a thread needs beside its weights and its accumulators
-_LAST = 1e12  # larger than any other schedule's estimate
+_GAIN = 0.12  # on an H100, where it suits a matmul but does not rank first because it builds slowly
 
 
 class SlicedKSpace(ConvolutionSpace):
@@ -83,19 +83,24 @@ class SlicedKSpace(ConvolutionSpace):
     def runners_up(self) -> int:
         return 3 if self._prefers_sliced_k else super().runners_up
 
-    def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
+    def other_picks(self) -> list[MatmulConfig]:
         if self._prefers_sliced_k:
-            return [config for config in ranked if not config.sliced][:3]
-        return [config for config in ranked if config.sliced][:2] + super().other_picks(ranked)
+            return self.best_where(lambda config: not config.sliced, 3)
+        return self.best_where(lambda config: config.sliced, 2) + super().other_picks()
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         return SharedBytes(0, 4 * config.m * config.n * config.warps) if config.sliced else super().shared_bytes(config)
 
-    def estimate(self, config: MatmulConfig) -> float:
-        """Ranks the sliced-K configs together, before or after all others. Their own costs only order them."""
+    def precedence(self, config: MatmulConfig) -> int:
         if not config.sliced:
-            return super().estimate(config)
-        return self._sliced_cost(config) + (-_LAST if self._prefers_sliced_k else _LAST)
+            return super().precedence(config)
+        return Schedule.PREFERRED_SLICED_K if self._prefers_sliced_k else Schedule.SLICED_K
+
+    def estimate(self, config: MatmulConfig) -> float:
+        return self._sliced_cost(config) if config.sliced else super().estimate(config)
+
+    def expected_gain(self, config: MatmulConfig, pick: MatmulConfig) -> float:
+        return _GAIN if config.sliced and not pick.sliced else super().expected_gain(config, pick)
 
     def _sliced_cost(self, config: MatmulConfig) -> float:
         costs, steps, threads = self.costs.sliced, self._steps(config), config.warps * self.arch.lanes
