@@ -81,6 +81,4 @@ def test_the_profile_says_why_configs_were_left_out(monkeypatch):
     for problem in run.problems:
         assert [candidate.heuristic for candidate in problem.candidates if not candidate.outcome.skipped] == [True]
         reasons = [each.reason for each in problem.candidates if each.skip_kind is SkipKind.UNPROMISING]
-        assert reasons and all(
-            re.match(r"the kernel takes an estimated (49|50)\.\d% of an inference", x) for x in reasons
-        )
+        assert reasons and all(re.match(r"the kernel takes an estimated (49|50)\.\d%", x) for x in reasons)

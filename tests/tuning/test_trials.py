@@ -53,3 +53,16 @@ def test_a_runner_up_that_is_no_faster_is_recorded_and_loses(dense, later_progra
     assert tried(program)
     assert not any(candidate.selected for candidate in tried(program))
     assert sum(span.name.endswith("in the model") for span in program.profile.runs[0].spans) == len(tried(program))
+
+
+def test_the_heuristics_pick_gets_a_trial_though_it_was_a_fifth_slower_alone(
+    dense, later_programs_take, candidates_take, monkeypatch
+):
+    later_programs_take(100.0)
+    monkeypatch.setattr(runners_up, "_MARGINS", {"balanced": 1.1})
+    problems = passlens.compile(dense[0], "cpu", "eager").profile.runs[0].problems
+    picks = {problem.kernel: problem.winner.config for problem in problems}
+    candidates_take(lambda kernel, config: 12.0 if config == picks[kernel.name] else 10.0)
+    run = passlens.compile(dense[0], "cpu").profile.runs[0]
+    alone = {(span.problem, span.config) for span in run.spans if span.name.endswith("in the model")}
+    assert (problems[0].id, problems[0].winner.config) in alone

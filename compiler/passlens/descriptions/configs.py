@@ -28,7 +28,7 @@ GPU_MATMUL = {
     "tma": "TMA loads the operands (1), and also stores results (2).",
     "persist": "Persistent kernel: resident blocks per multiprocessor.",
     "peel": "If 1, a second launch takes the rows of a partial last wave.",
-    "teams": "Warp specialisation: consumer warp groups, fed by one producer warp.",
+    "teams": "Warp specialisation: consumer warp groups, fed by one producer.",
     "sliced": "If 1, a block's warps split K among themselves (sliced-K).",
     "im2col": "TMA loads convolutions' images (1).",
     **GPU_SHARED,

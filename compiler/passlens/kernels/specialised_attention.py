@@ -1,4 +1,4 @@
-"""Decides whether an attention suits the warp-specialised schedule, and finds what its producer warp loads."""
+"""Decides whether an attention suits the warp-specialised schedule, and finds what its producer loads."""
 
 from __future__ import annotations
 

@@ -14,6 +14,7 @@ from passlens.tuning.candidates import Built, Candidates
 Chosen = Mapping[Candidates, Built]
 
 _MARGINS = {Mode.BALANCED: 1.1, Mode.MAX: 1.25}  # how much slower than the winner a runner-up may be alone
+_PICK_MARGIN = 1.25  # for a shorter mode's choice; a small kernel that beats it by a tenth often loses in the model
 _FURTHER_RUNNERS_UP = {Mode.BALANCED: 1, Mode.MAX: 4}
 _LEAST_SHARE = 0.01  # a problem needs this share of all kernel time to get trials of its own
 _PDL_RUNNERS_UP = 3
@@ -30,9 +31,11 @@ def close_swaps(chosen: Chosen, mode: Mode) -> list[Chosen]:
     ranked = []
     for candidates in costliest(chosen):
         winner = chosen[candidates]
-        close = _close(candidates, winner, mode)
-        picks = [built for built in close if any(built is program.get(candidates) for program in programs)]
-        rest = [built for built in close if all(built is not pick for pick in picks)]
+        near = _close(candidates, winner, max(_MARGINS[mode], _PICK_MARGIN))
+        picks = [built for built in near if any(built is program.get(candidates) for program in programs)]
+        rest = [
+            built for built in _close(candidates, winner, _MARGINS[mode]) if all(built is not pick for pick in picks)
+        ]
         # The winner gets a trial too, in case one of those whole programs has replaced it.
         ranked += [(-1, {candidates: built}) for built in (winner, *picks)]
         ranked += [(rank, {candidates: built}) for rank, built in enumerate(rest[: _FURTHER_RUNNERS_UP[mode]])]
@@ -57,7 +60,7 @@ def pdl_configs(chosen: Chosen) -> dict[Candidates, list[str]]:
             continue
         configs[candidates] = forms[:1]
         if candidates in costly:
-            others = _close(candidates, winner, Mode.MAX)[:_PDL_RUNNERS_UP]
+            others = _close(candidates, winner, _MARGINS[Mode.MAX])[:_PDL_RUNNERS_UP]
             configs[candidates] = [*forms, *(form for other in others for form in _pdl_forms(candidates, other)[:1])]
     return configs
 
@@ -82,10 +85,10 @@ def costliest(chosen: Chosen) -> list[Candidates]:
     return sorted(worthwhile, key=costs.__getitem__, reverse=True)
 
 
-def _close(candidates: Candidates, winner: Built, mode: Mode) -> list[Built]:
-    """Returns the runners-up that are within the mode's margin of the winner, the fastest first."""
+def _close(candidates: Candidates, winner: Built, margin: float) -> list[Built]:
+    """Returns the runners-up that are within this margin of the winner, the fastest first."""
     timed = sorted(candidates.timed(), key=lambda built: built.time)
-    return [built for built in timed if built is not winner and built.time <= _MARGINS[mode] * winner.time]
+    return [built for built in timed if built is not winner and built.time <= margin * winner.time]
 
 
 def _pdl_forms(candidates: Candidates, built: Built) -> list[str]:

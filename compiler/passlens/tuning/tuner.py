@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import itertools
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import Node
@@ -64,6 +64,7 @@ class Tuner:
         self._problems = [Candidates(problem, context, plans.get(problem.id)) for problem in problems]
         self._undecided = self._problems  # problems whose winner is not in the tuning cache
         self._benchmarks: dict[Candidates, Future[None]] = {}
+        self._queueing = threading.Lock()
         self._budget_end: float | None = None
         self._device_thread = ThreadPoolExecutor(1)
 
@@ -104,6 +105,10 @@ class Tuner:
         jobs: dict[Candidates, list[Future[None]]] = {}
         total, counter = 0, itertools.count(1)
 
+        def queue_if_built(candidates: Candidates) -> None:
+            if self._times_while_building and not first_only and candidates.usable() and not candidates.unbuilt():
+                self._queue(candidates)
+
         def build_one(
             candidates: Candidates, config: str, build: Build | None = None, started: Future[None] | None = None
         ) -> None:
@@ -113,6 +118,7 @@ class Tuner:
             else:
                 build.compile(self._builders)
             build.record(candidates)
+            queue_if_built(candidates)  # from this thread, since the main one may still be planning
             self._recorder.progress(f"building {candidates.problem.name}", next(counter), total)
 
         # With one build for each problem and builders to spare, the compile waits for the longest build alone.
@@ -140,10 +146,11 @@ class Tuner:
             wait([future for futures in jobs.values() for future in futures], _DISPATCH_S, FIRST_COMPLETED)
             while_waiting()
             self._recorder.flush()
-            for candidates in _as_built(jobs):
+            for candidates, futures in jobs.items():
+                for future in futures:
+                    future.result()
                 candidate_builds.build_fallback(candidates, self._builders)
-                if self._times_while_building and not first_only:
-                    self._queue(candidates)
+                queue_if_built(candidates)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
@@ -228,8 +235,9 @@ class Tuner:
 
     def _queue(self, candidates: Candidates) -> None:
         """Queues a problem for benchmarking on the device thread, unless it is queued or decided."""
-        if self._bench and candidates in self._undecided and candidates not in self._benchmarks:
-            self._benchmarks[candidates] = self._device_thread.submit(_benchmark, candidates, self._bench)
+        with self._queueing:
+            if self._bench and candidates in self._undecided and candidates not in self._benchmarks:
+                self._benchmarks[candidates] = self._device_thread.submit(_benchmark, candidates, self._bench)
 
     def _conclude(self) -> None:
         """Builds and times fallbacks for problems whose candidates all failed, then frees the device's memory."""
@@ -238,18 +246,6 @@ class Tuner:
                 while candidate_builds.build_fallback(candidates, self._builders):
                     _benchmark(candidates, self._bench)
             self._bench.release()
-
-
-def _as_built(jobs: Mapping[Candidates, Sequence[Future[None]]]) -> Iterator[Candidates]:
-    """Yields each problem as soon as its builds have ended, so that one slow build does not keep the GPU waiting."""
-    yield from (candidates for candidates, futures in jobs.items() if not futures)
-    owners = {future: candidates for candidates, futures in jobs.items() for future in futures}
-    left = collections.Counter(owners.values())
-    for future in as_completed(owners):
-        future.result()
-        left[owners[future]] -= 1
-        if not left[owners[future]]:
-            yield owners[future]
 
 
 def _benchmark(candidates: Candidates, bench: Bench) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import INDENT, Code
 from passlens.codegen.triton.language import TritonEmitter, helper_functions, type_name
-from passlens.codegen.triton.warp_groups_ptx import CLUSTER_BARRIER, GROUP_NUMBER, WHOLE_BLOCK_BARRIER
+from passlens.codegen.triton.warp_groups_ptx import GROUP_NUMBER, WHOLE_BLOCK_BARRIER
 from passlens.ir.types import DType, Shape
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Kernel
@@ -56,7 +56,7 @@ def _matrix_layout(dtype: DType, columns: int) -> str:
     return f"gl.NVMMASharedLayout({min(columns * dtype.size, _WIDEST_SWIZZLE)}, {dtype.bits})"
 
 
-def ptx(instructions: str) -> str:
+def _ptx(instructions: str) -> str:
     """Returns the call that runs inline PTX, whose result is `$0`."""
     return f'gl.inline_asm_elementwise("{instructions}", "=r", [], gl.int32, False, 1)'
 
@@ -91,27 +91,27 @@ class Block:
         self._allocations[name] = f"gl.allocate_shared_memory({type_name(dtype)}, {list(shape)}, {layout})"
         self._bytes += ceil_div(math.prod(shape) * dtype.size, _ALIGNMENT) * _ALIGNMENT
 
-    def source(self, producer: Sequence[str], consumer: Sequence[str], grid: int, cluster: int = 1) -> Source:
+    def source(self, producer: Sequence[str], consumer: Sequence[str], grid: int) -> Source:
         """Returns the kernel's source, given the bodies of its two roles."""
         kernel, groups = self._kernel, self._teams + 1
         arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
         options = {}
         if self._teams > 1:  # one consumer has the most registers anyway
-            consumer = [ptx(f"setmaxnreg.inc.sync.aligned.u32 {_CONSUMER_REGISTERS};"), *consumer]
-            producer = [ptx(f"setmaxnreg.dec.sync.aligned.u32 {_PRODUCER_REGISTERS};"), *producer]
+            consumer = [_ptx(f"setmaxnreg.inc.sync.aligned.u32 {_CONSUMER_REGISTERS};"), *consumer]
+            producer = [_ptx(f"setmaxnreg.dec.sync.aligned.u32 {_PRODUCER_REGISTERS};"), *producer]
             options["maxnreg"] = _FIRST_REGISTERS
         shared = ", ".join([*arguments, *self._maps, *self._allocations])
         start = [
             *(f"{name} = {allocation}" for name, allocation in self._allocations.items()),
-            f"team = {ptx(GROUP_NUMBER)}",
+            f"team = {_ptx(GROUP_NUMBER)}",
             *_indented("if team == 0:", [*self._initialisations, "hopper.fence_async_shared()"]),
-            ptx(WHOLE_BLOCK_BARRIER if cluster == 1 else CLUSTER_BARRIER),
+            _ptx(WHOLE_BLOCK_BARRIER),
             "gdc_wait()  # the kernel before this one may still be running",
             *_indented(f"if team == {self._teams}:", [f"produce({shared})"]),
             *_indented("else:", [f"consume(team, {shared})"]),
         ]
-        if cluster > 1:
-            start.append(f"{ptx(CLUSTER_BARRIER)}  # the other block may still signal this one's barriers")
+        # Triton would otherwise reuse a buffer after one group's last use of it.
+        start += (f"{name}._keep_alive()" for name in self._allocations)
         functions = {
             f"produce({shared})": producer,
             f"consume(team, {shared})": consumer,
@@ -125,7 +125,6 @@ class Block:
             arguments,
             grid,
             warps=4,
-            cluster=cluster,
             maps=self._maps,
             is_gluon=True,
             warp_groups=groups,

@@ -64,7 +64,7 @@ class Lowering:
                 {
                     "num_warps": source.warps,
                     "num_stages": source.stages,
-                    "num_ctas": 1 if source.is_gluon else source.cluster,  # those schedules divide the work themselves
+                    "num_ctas": source.cluster,
                     "sanitize_overflow": False,
                     "extern_libs": libraries,
                     **source.options,

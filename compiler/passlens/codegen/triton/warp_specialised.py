@@ -4,8 +4,7 @@ A producer warp group has TMA fill a ring of shared-memory slots. Consumer group
 config field `teams` counts the consumers, and the generated source calls a consumer `team`.
 
 Two consumers take turns on the tensor cores (ping-pong), so that one's epilogue runs while the other multiplies. A tile
-that is too large for one consumer's registers is divided between both by rows (cooperative). A cluster of two blocks
-also divides a tile by rows. Each of them loads half of the second operand, for both (multicast).
+that is too large for one consumer's registers is divided between both by rows (cooperative).
 """
 
 from __future__ import annotations
@@ -17,7 +16,6 @@ from passlens.codegen.triton.deinterleave import give_accumulators, go_to_result
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.matmul import Part, column_slices, tile_count, tile_position
-from passlens.codegen.triton.warp_groups_ptx import FOR_BOTH_BLOCKS
 from passlens.ir.index import Index, Var
 from passlens.ir.ops import Operands
 from passlens.kernels.config import ceil_div
@@ -39,11 +37,10 @@ class _WarpSpecialisedMatmul:
         self.convolution = im2col_operands(kernel, core) if config.im2col else None
         self.tiles = tile_count(core, config)
         self.steps = self.convolution.steps(config.k) if self.convolution else ceil_div(core.k.extent, config.k)
-        self.grid = min(self.tiles, arch.units // config.cluster)
+        self.grid = min(self.tiles, arch.units)
         self.sharing = config.teams if config.is_cooperative else 1  # the consumers that work on one tile
-        self.rows = config.m // config.cluster // self.sharing  # of a consumer
+        self.rows = config.m // self.sharing  # of a consumer
         self.slice_width, self.result_slots = result_slices(kernel, core, config.n)
-        self.mark = [gluon.ptx(FOR_BOTH_BLOCKS)] if config.cluster > 1 else []
         self.maps: dict[str, TensorMap] = {}
         result = warp_specialised_result(kernel, core)
         assert result
@@ -52,39 +49,33 @@ class _WarpSpecialisedMatmul:
     def _start(self) -> gluon.GluonEmitter:
         out = gluon.GluonEmitter(self.kernel, self.arch)
         out.maps = self.maps
-        cluster = self.config.cluster
-        out.line(f"first, rank = gl.program_id(0) // {cluster}, gl.program_id(0) % {cluster}")
-        out.declare("rank", "team")
+        out.declare("team")
         return out
 
-    def _go_to_tile(self, out: TritonEmitter, teams: int, column_parts: int) -> None:
-        """Enters this block's rows of the tile, or a team's share of them, and the columns or this block's share."""
-        config, rank = self.config, Index.of(Var("rank", self.config.cluster))
-        batch, row, column = tile_position(self.core, config, Index.of(Var("tile", self.tiles)))
+    def _go_to_tile(self, out: TritonEmitter, sharing: int) -> None:
+        """Enters the current tile. If several consumers are `sharing` it, it enters this one's rows."""
+        batch, row, column = tile_position(self.core, self.config, Index.of(Var("tile", self.tiles)))
         out.bind(self.core.batch, batch)
-        part = (row * config.cluster + rank) * teams + Index.of(Var("team", teams))
-        out.tile(self.core.m, config.m // config.cluster // teams, 0, part)
-        out.tile(self.core.n, config.n // column_parts, 1, column * column_parts + rank % column_parts)
+        out.tile(self.core.m, self.config.m // sharing, 0, row * sharing + Index.of(Var("team", sharing)))
+        out.tile(self.core.n, self.config.n, 1, column)
 
     def producer(self) -> list[str]:
         """Returns the producer's body, which waits for an empty slot and starts the TMA loads that fill it."""
         out, config = self._start(), self.config
         out.line("count = 0")
-        with out.block([f"for tile in range(first, {self.tiles}, {self.grid}):"], "tile"):
-            self._go_to_tile(out, 1, config.cluster)
+        with out.block([f"for tile in range(gl.program_id(0), {self.tiles}, {self.grid}):"], "tile"):
+            self._go_to_tile(out, 1)
             with out.block([f"for step in range({self.steps}):"], "step"):
-                (a, a_position), (b, b_position) = self._copies(out, Var("step", self.steps))
-                size = f"{a}.block_type.nbytes + {config.cluster} * {b}.block_type.nbytes"
-                b_slot = f"b_slots.index(slot * {config.cluster} + rank)"
+                copies = self._copies(out, Var("step", self.steps))
                 out.line(
                     f"slot = count % {config.stages}",
                     f"mbarrier.wait(emptied.index(slot), (count // {config.stages} + 1) % 2)",
-                    f"mbarrier.expect(filled.index(slot), {size})",
-                    f"tma.async_copy_global_to_shared({a}, {a_position}, filled.index(slot), a_slots.index(slot))",
-                    *self.mark,
-                    f"tma.async_copy_global_to_shared({b}, {b_position}, filled.index(slot), {b_slot})",
-                    "count += 1",
+                    "mbarrier.expect(filled.index(slot), a_tiles.block_type.nbytes + b_tiles.block_type.nbytes)",
                 )
+                for name, (tiles, position) in zip("ab", copies, strict=True):
+                    slot = f"{name}_slots.index(slot)"
+                    out.line(f"tma.async_copy_global_to_shared({tiles}, {position}, filled.index(slot), {slot})")
+                out.line("count += 1")
         return out.body()
 
     def _copies(self, out: TritonEmitter, step: Var) -> list[im2col.Copy]:
@@ -106,10 +97,11 @@ class _WarpSpecialisedMatmul:
         depth = _INSTRUCTION_BYTES // operands.dtype.size
         width = min(config.n, _WIDEST_INTEGER_INSTRUCTION) if operands is Operands.I8 else config.n
         layout = f"gl.NVMMADistributedLayout([3, 0], [{config.warps}, 1], [16, {width}, {depth}])"
-        first, turns = ("first", 1) if config.is_cooperative else (f"first + team * {self.grid}", config.teams)
-        tiles = f"range({first}, {self.tiles}, {turns * self.grid})"
+        tiles = f"range(gl.program_id(0), {self.tiles}, {self.grid})"
+        if config.takes_turns:
+            tiles = f"range(gl.program_id(0) + team * {self.grid}, {self.tiles}, {2 * self.grid})"
         with out.block([f"for tile in {tiles}:"], "tile", footer=["tma.store_wait(0)"]):
-            self._go_to_tile(out, self.sharing, 1)
+            self._go_to_tile(out, self.sharing)
             load_scalars(out)
             out.line(f"product = gl.zeros(({self.rows}, {config.n}), {type_name(operands.accumulator)}, {layout})")
             out.line(f"count = tile // {self.grid} * {self.steps}")
@@ -117,29 +109,26 @@ class _WarpSpecialisedMatmul:
             self._finish(out)
         return out.body()
 
-    def _operand(self, name: str, rows: int, slot: str, slots: int) -> str:
-        """Returns one of an operand's slots as a matrix, where they are counted in this many rows each."""
-        tensor_map = self.maps[f"{name}_tiles"]
-        if rows == tensor_map.box[-2]:
-            return gluon.as_matrix(f"{name}_slots.index({slot})", tensor_map)
-        matrices = gluon.regrouped(f"{name}_slots", self.core.operands.dtype, (slots, rows, self.config.k))
-        return f"{matrices}.index({slot})"
+    def _own_rows(self) -> str:
+        """Returns a consumer's rows of the first operand in the current slot."""
+        if not self.config.is_cooperative:
+            return gluon.as_matrix("a_slots.index(slot)", self.maps["a_tiles"])
+        shape = self.config.stages * self.sharing, self.rows, self.config.k
+        return f"{gluon.regrouped('a_slots', self.core.operands.dtype, shape)}.index(slot * {self.sharing} + team)"
 
     def _multiply(self, out: TritonEmitter) -> None:
         config, stages = self.config, self.config.stages
         if config.takes_turns:
             out.line(f"mbarrier.wait(turns.index(team), (tile // {2 * self.grid} + 1 - team) % 2)")
-        own_slot = f"slot * {self.sharing} + team" if config.is_cooperative else "slot"
         with out.block([f"for step in range({self.steps}):"], "step"):
             out.line(
                 f"slot = count % {stages}",
                 f"mbarrier.wait(filled.index(slot), count // {stages} % 2)",
-                f"a = {self._operand('a', self.rows, own_slot, stages * self.sharing)}",
-                f"b = {self._operand('b', config.n, 'slot', stages)}.permute((1, 0))",
+                f"a = {self._own_rows()}",
+                f"b = {gluon.as_matrix('b_slots.index(slot)', self.maps['b_tiles'])}.permute((1, 0))",
                 "running = hopper.warpgroup_mma(a, b, product, is_async=True)",
                 "product = hopper.warpgroup_mma_wait(1, [running])  # for the step before this one",
                 "gl.thread_barrier()",
-                *self.mark,
                 f"mbarrier.arrive(emptied.index((count + {stages - 1}) % {stages}), pred=step > 0)",
                 "count += 1",
             )
@@ -148,7 +137,6 @@ class _WarpSpecialisedMatmul:
         out.line(
             "product = hopper.warpgroup_mma_wait(0, [product])",
             "gl.thread_barrier()",
-            *self.mark,
             f"mbarrier.arrive(emptied.index((count - 1) % {stages}))",
         )
 
@@ -179,9 +167,9 @@ def generate(kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architect
     producer, consumer = schedule.producer(), schedule.consumer()
     block = gluon.Block(kernel, schedule.maps, config.teams)
     block.slots("a_slots", "a_tiles", config.stages)
-    block.slots("b_slots", "b_tiles", config.stages * config.cluster)
+    block.slots("b_slots", "b_tiles", config.stages)
     block.slots("result_slots", "result_tiles", config.teams * schedule.result_slots)
     block.barriers("filled", config.stages)
-    block.barriers("emptied", config.stages, schedule.sharing * config.cluster)
+    block.barriers("emptied", config.stages, schedule.sharing)
     block.barriers("turns", 2)
-    return block.source(producer, consumer, schedule.grid, config.cluster)
+    return block.source(producer, consumer, schedule.grid)

@@ -22,7 +22,8 @@ ConfigT = TypeVar("ConfigT", bound=PerfConfig)
 CostsT = TypeVar("CostsT")
 
 MAX_CODE_SIZE = 12_000  # estimated instructions of a thread
-_USUAL_GAIN = 0.03
+# What a runner-up saves on an H100, on average. The rules that prefer one schedule to another are seldom wrong.
+_USUAL_GAIN, UNLIKELY_GAIN = 0.03, 0.006
 _LEAST_SHARE = 0.4  # of a capacity; only the smallest capacity of a range serves less
 
 
@@ -48,7 +49,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
     def expected_gain(self, config: ConfigT, pick: ConfigT) -> float:
         """Returns the share of the pick's time that trying this config saves on average, with fitted costs."""
-        return _USUAL_GAIN
+        return _USUAL_GAIN if self.precedence(config) == self.precedence(pick) else UNLIKELY_GAIN
 
     def _over_lengths(self, variables: Iterable[Var], estimate: Callable[[float], float]) -> float:
         """Returns `estimate(1)`, unless a padded graph's length limits one of these variables.

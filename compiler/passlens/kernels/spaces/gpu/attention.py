@@ -39,7 +39,7 @@ class AttentionConfig(MatrixConfig, frozen=True):
 
     With `split`, up to that many blocks share the keys (split-KV), and a second launch combines their results.
 
-    `teams` selects warp specialisation. One producer warp of a persistent block only loads, and that many consumer warp
+    `teams` selects warp specialisation. One warp group of a persistent block only loads, and that many consumer warp
     groups of `warps` warps share the queries.
 
     With `head`, both matmuls take that many elements of a head at a time, which saves registers.

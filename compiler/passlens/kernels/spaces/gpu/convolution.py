@@ -138,7 +138,7 @@ class ConvolutionSpace(MatmulSpace):
             time += start + (costs.specialised_start if config.teams else 0)
         if peeled:
             time += costs.peeled_launch + costs.peeled_term * self.core.k.extent
-        return time * config.cluster
+        return time
 
     def _wave_step(self, config: MatmulConfig, mean_blocks: float) -> float:
         """Estimates one step of all blocks on a multiprocessor. It is a soft maximum of what may limit them."""

@@ -15,7 +15,7 @@ from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.dataflow import weights_of
 from passlens.kernels.description import Load
 from passlens.kernels.quantised_weights import terms_in_a_vector
-from passlens.kernels.spaces.base import why_split_invalid, why_split_pruned
+from passlens.kernels.spaces.base import UNLIKELY_GAIN, why_split_invalid, why_split_pruned
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.dependent_launch import Release, with_pdl
 from passlens.kernels.spaces.gpu.matmul_configs import (
@@ -72,9 +72,14 @@ class MatmulSpace(MatmulEstimate):
         specialised = self.best_where(lambda x: x.teams) if self.size_class == "large" else []
         if not self._is_huge:
             return specialised
-        return specialised + self.best_of_each(
-            lambda x: x.peel if (x.m, x.n) == (_WIDE_TILE.m, _WIDE_TILE.n) else None, 2
-        )
+        wide = _WIDE_TILE.m, _WIDE_TILE.n
+        return specialised + self.best_of_each(lambda x: x.peel if (x.m, x.n) == wide else None, 2)
+
+    def expected_gain(self, config: MatmulConfig, pick: MatmulConfig) -> float:
+        is_wide = config.m * config.n >= _WIDE_TILE.m * _WIDE_TILE.n
+        if self._is_huge and not (is_wide or config.teams):
+            return UNLIKELY_GAIN
+        return super().expected_gain(config, pick)
 
     @functools.cached_property
     def _is_huge(self) -> bool:
@@ -144,14 +149,10 @@ class MatmulSpace(MatmulEstimate):
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if self.core.operands.are_8_bit and config.k < 2 * MIN_TILE:
             return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit operands need k of at least {2 * MIN_TILE}")
-        if (
-            config.teams
-            and config.k * self._element_bytes > _WHOLE_LINE
-            and (config.is_cooperative or config.cluster > 1)
-        ):
-            reason = f"consumers or blocks that share a tile need steps of at most {_WHOLE_LINE} bytes"
+        if config.is_cooperative and config.k * self._element_bytes > _WHOLE_LINE:
+            reason = f"consumers that share a tile need steps of at most {_WHOLE_LINE} bytes"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
-        if config.cluster > 1 and self.core.interleaving and not config.teams:
+        if config.cluster > 1 and self.core.interleaving:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot separate the columns of a gated GEMM")
         if config.cluster > 1 and self.core.skips_zero_weights:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot check a sparse convolution's tile for NaN")
@@ -179,7 +180,7 @@ class MatmulSpace(MatmulEstimate):
                 f"split-K would not repay its zero-fill and atomics with {blocks} blocks "
                 f"of k = {core.k.extent // config.split}",
             )
-        if config.cluster > 1 and not (config.teams or self._operands_are_direct):
+        if config.cluster > 1 and not self._operands_are_direct:
             reason = "Triton cannot divide an operand among a cluster if it is converted or computed in registers"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if why_pruned := self.shared_bytes(config).why_pruned(arch):
@@ -251,7 +252,7 @@ class MatmulSpace(MatmulEstimate):
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         if config.teams:
-            rows = config.m // config.cluster * (1 if config.is_cooperative else config.teams)
+            rows = config.m * (2 if config.takes_turns else 1)
             results = rows * math.prod(result_slices(self.kernel, self.core, config.n))
             result_bytes = results * self.kernel.buffers[self.kernel.stores[0].buffer].dtype.size
             exact = self._stage_bytes(config) * config.stages + result_bytes

@@ -16,8 +16,6 @@ from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, why_tma_malformed
 
 LOADED_LINES, LOADED_TERMS = 8, 32  # the shape of one warp's load in sliced-K: 16 bytes for each thread
 _CONSUMER_AREA = 128 * 128  # the most accumulators that a warp group has registers for
-# Warp-specialised tiles that consumers or blocks share, as m, n, stages and cluster.
-_SHARED_TILES = (128, 256, 4, 1), (256, 128, 5, 2), (256, 256, 4, 2)
 
 
 class Schedule(IntEnum):
@@ -38,8 +36,8 @@ class MatmulConfig(MatrixConfig, frozen=True):
     `persist`, that many blocks stay on each multiprocessor and take tile after tile. With `peel`, the rows of a partial
     last wave of blocks go to a second launch.
 
-    `teams` selects warp specialisation. One producer warp of a persistent block only loads, and that many consumer warp
-    groups of `warps` warps take alternate tiles.
+    `teams` selects warp specialisation. One warp group of a persistent block only loads, and that many consumer warp
+    groups of `warps` warps take alternate tiles, or half of each large tile.
 
     With `im2col`, TMA loads a convolution's image, and a step takes up to k channels of one tap.
 
@@ -88,9 +86,9 @@ class MatmulConfig(MatrixConfig, frozen=True):
     @property
     def unspecialised(self) -> MatmulConfig:
         """The persistent config that is most like a warp-specialised one."""
-        m, warps = self.m // self.cluster, 8 if self.m * self.n >= _CONSUMER_AREA else 4
+        warps = 8 if self.m * self.n >= _CONSUMER_AREA else 4
         stages, persist = (self.stages, 1) if self.is_cooperative else (3, 2)
-        return MatmulConfig(m, self.n, self.k, warps, stages, tma=self.tma, persist=persist, peel=self.peel)
+        return MatmulConfig(self.m, self.n, self.k, warps, stages, tma=self.tma, persist=persist, peel=self.peel)
 
     @property
     def tiling(self) -> tuple[int, ...]:
@@ -99,8 +97,8 @@ class MatmulConfig(MatrixConfig, frozen=True):
 
     @property
     def is_cooperative(self) -> bool:
-        """Returns whether two consumers share each tile, because a block's part of it is too large for one."""
-        return self.teams == 2 and self.m // self.cluster * self.n > _CONSUMER_AREA
+        """Returns whether two consumers share each tile, because it is too large for one."""
+        return self.teams == 2 and self.m * self.n > _CONSUMER_AREA
 
     def why_malformed(self) -> str | None:
         if self.is_gemv:
@@ -136,12 +134,12 @@ class MatmulConfig(MatrixConfig, frozen=True):
 
     def _why_warp_specialisation_malformed(self) -> str | None:
         plain = MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL)
-        if replace(self, teams=0, im2col=0, cluster=1, peel=0) != plain or self.peel > 1:
-            return "teams needs tma=2, and takes no other field but m, n, k, warps, stages, cluster, peel and im2col"
-        if self.teams > 2 or self.cluster > 2 or self.warps != 4 or self.stages < 2:
-            return "teams and cluster must be 1 or 2, and teams needs warps=4, and 2 stages or more"
-        if self.m // self.cluster < (128 if self.is_cooperative else 64) or max(self.m, self.n, self.k) > 256:
-            return "teams needs 64 rows or more for each consumer, and m, n and k of at most 256"
+        if replace(self, teams=0, im2col=0, peel=0) != plain or self.peel > 1:
+            return "teams needs tma=2, and takes no split, and no field but m, n, k, warps, stages, peel and im2col"
+        if self.teams > 2 or self.warps != 4 or self.m < 64 or self.stages < 2:
+            return "teams must be 1 or 2, and needs warps=4, m of 64 or more, and 2 stages or more"
+        if max(self.m, self.n, self.k) > 256:
+            return "teams needs m, n and k of at most 256"
         return self._not_a_power_of_two(32, "m", "n", "k")
 
     def is_pipelined(self, steps: int) -> bool:
@@ -191,8 +189,8 @@ def _warp_specialised_configs() -> Iterator[MatmulConfig]:
     """Yields configs that each have as many stages as fit in shared memory beside their results."""
     for m, n, k, stages in ((128, 128, 64, 5), (256, 64, 64, 4), (128, 64, 64, 8), (64, 128, 128, 4)):
         yield MatmulConfig(m, n, k, 4, stages, tma=Tma.ALL, teams=2)
-    for (m, n, stages, cluster), peel in itertools.product(_SHARED_TILES, (0, 1)):
-        yield MatmulConfig(m, n, 64, 4, stages, cluster=cluster, tma=Tma.ALL, peel=peel, teams=2)
+    for peel in (0, 1):
+        yield MatmulConfig(128, 256, 64, 4, 4, tma=Tma.ALL, peel=peel, teams=2)
 
 
 def _few_filter_configs() -> Iterator[MatmulConfig]:
@@ -221,8 +219,8 @@ def _im2col_configs() -> Iterator[MatmulConfig]:
     yield config(128, 256, 64, 8, 4, peel=1)
     for m, n, k, stages in ((128, 128, 64, 5), (256, 64, 64, 4), (128, 64, 64, 8), (256, 64, 32, 7), (256, 32, 32, 8)):
         yield config(m, n, k, 4, stages, teams=2)
-    for (m, n, stages, cluster), peel in itertools.product(_SHARED_TILES, (0, 1)):
-        yield config(m, n, 64, 4, stages, cluster=cluster, peel=peel, teams=2)
+    for peel in (0, 1):
+        yield config(128, 256, 64, 4, 4, peel=peel, teams=2)
     for m, n, k, stages in ((64, 64, 64, 8), (64, 128, 64, 8), (128, 64, 64, 8), (128, 64, 32, 8)):
         yield config(m, n, k, 4, stages, teams=1)
 

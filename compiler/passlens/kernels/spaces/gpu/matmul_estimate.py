@@ -18,7 +18,7 @@ from passlens.kernels.tma_views import epilogue_views, operand_view
 SLICE_WIDTH = 64  # a persistent block runs its epilogue on this many columns at a time
 _OTHER_REGISTERS = 48  # what a thread needs beside its accumulators
 # What runners-up gained over the pick on an H100, on average. It falls as their estimate exceeds the pick's.
-_GAIN_OF_A_TIE, _ESTIMATE_ERROR, _GAIN_OF_ANOTHER_SCHEDULE = 0.05, 0.22, 0.01
+_GAIN_OF_A_TIE, _ESTIMATE_ERROR = 0.05, 0.22
 
 
 class MatmulEstimate(Space[Matmul, MatmulConfig, GpuCosts]):
@@ -43,9 +43,7 @@ class MatmulEstimate(Space[Matmul, MatmulConfig, GpuCosts]):
         return self._over_lengths([self.core.m], functools.partial(self._estimate_for, config))
 
     def expected_gain(self, config: MatmulConfig, pick: MatmulConfig) -> float:
-        if self.precedence(config) != self.precedence(pick):  # the rules that prefer a schedule are seldom wrong
-            return _GAIN_OF_ANOTHER_SCHEDULE
-        if config.is_unrolled:
+        if config.is_unrolled or self.precedence(config) != self.precedence(pick):
             return super().expected_gain(config, pick)
         excess = max(self.estimate(config) / self.estimate(pick) - 1, 0)
         return _GAIN_OF_A_TIE * math.exp(-excess / _ESTIMATE_ERROR)
@@ -86,7 +84,7 @@ class MatmulEstimate(Space[Matmul, MatmulConfig, GpuCosts]):
         """
         costs = self.costs.matmul
         if config.is_cooperative:
-            return costs.cooperative_factor * config.cluster
+            return costs.cooperative_factor
         has_turns = self.blocks(config) > 2 * self.arch.units and config.m == config.n and not self._tile_operands
         has_work = self._operations > 2 or self.core.k.extent <= costs.ping_pong_terms
         return costs.ping_pong_factor if has_turns and has_work else costs.warp_specialisation_penalty

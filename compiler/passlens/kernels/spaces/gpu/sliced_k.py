@@ -20,7 +20,8 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 _MOST_ROWS, _LEAST_TERMS = 256, 256
 _USUAL_STEPS, _MANY_STEPS, MAX_STEPS = 12, 24, 64  # the K loop is fully unrolled
 _OTHER_REGISTERS = 32  # what a thread needs beside its weights and its accumulators
-_GAIN = 0.12  # on an H100, where it suits a matmul but does not rank first because it builds slowly
+# Where sliced-K does not rank first, since it builds slowly, it still saves a short kernel about a microsecond.
+_GAIN, _FEW_WEIGHTS = 0.12, 1 << 23
 
 
 class SlicedKSpace(ConvolutionSpace):
@@ -100,7 +101,8 @@ class SlicedKSpace(ConvolutionSpace):
         return self._sliced_cost(config) if config.sliced else super().estimate(config)
 
     def expected_gain(self, config: MatmulConfig, pick: MatmulConfig) -> float:
-        return _GAIN if config.sliced and not pick.sliced else super().expected_gain(config, pick)
+        saves_much = config.sliced and not pick.sliced and self.core.n.extent * self.core.k.extent <= _FEW_WEIGHTS
+        return _GAIN if saves_much else super().expected_gain(config, pick)
 
     def _sliced_cost(self, config: MatmulConfig) -> float:
         costs, steps, threads = self.costs.sliced, self._steps(config), config.warps * self.arch.lanes
