@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from profiled import compile_and_latency
+
 import passlens
 from passlens.compilers.torch.live import Loader, TorchCompile
 from passlens.measure.checks import Checks
@@ -51,4 +53,7 @@ def profile_together(exports: Mapping[str, Path], options: Options) -> Iterator[
             if run.verification.status is Verdict.PASSED:
                 yield model, Profile([run], recorders[model].profile.artifacts)
             else:
-                yield model, f"torch.compile failed verification: {run.verification.message}"
+                yield (
+                    model,
+                    f"torch.compile ({compile_and_latency(run)}) failed verification: {run.verification.message}",
+                )

@@ -56,7 +56,12 @@ def quantised(m):
     return m.Relu(m.MatMul(x, weights))
 
 
-GEMMS = {build.__name__: Case(build, 20) for build in (feed_forward, batched, stored_in_a_concatenation, quantised)}
+def swapped_bias(m):
+    pairs = m.Slice(m.Reshape(m.input(520), [-1, 2]), [-1], [-3], [1], [-1])
+    return m.Add(m.MatMul(m.Relu(m.input(9000, 64)), m.weights(64, 520)), m.Reshape(pairs, [520]))
+
+
+GEMMS = {x.__name__: Case(x, 20) for x in (feed_forward, batched, stored_in_a_concatenation, quantised, swapped_bias)}
 SCHEDULES = {
     "ping-pong": "v1:m=128,n=128,k=64,warps=4,stages=5,tma=2,teams=2",
     "cooperative": "v1:m=128,n=256,k=64,warps=4,stages=4,tma=2,teams=2",
@@ -147,10 +152,20 @@ def test_a_kernel_whose_consumers_would_share_tritons_own_memory_is_refused():
         candidate.compile_source(replace(source, text=text), BuildOptions(arch, ""), BuildLog())
 
 
-@pytest.mark.parametrize(("keys", "head", "is_specialised"), [(1024, 128, True), (256, 128, False), (512, 64, False)])
-def test_eager_mode_specialises_an_attention_with_many_keys(keys, head, is_specialised):
+@pytest.mark.parametrize(
+    ("case", "is_specialised"),
+    [
+        (attention(1024, 1024, 128, heads=8), True),
+        (attention(1024, 1024, 128, heads=8, added=causal(1024, 1024)), True),
+        (attention(1024, 256, 128, heads=8), False),
+        (attention(1024, 512, 64, heads=8), False),
+        (attention(1024, 1030, 128, heads=8, added=lambda m: [m.normal(1024, 1030, dtype=np.float16)]), False),
+    ],
+    ids=["plain", "causal", "few keys", "small heads", "a bias that would spill"],
+)
+def test_eager_mode_specialises_a_plain_attention_with_many_keys(case, is_specialised):
     m = Model()
-    (problem,) = find_problems(after(m, attention(1024, keys, head, heads=8).build(m)))
+    problem = find_problems(after(m, case.build(m)))[-1]
     assert bool(back_end_of(GPUS["sm_90"]).space(problem.kernel).best(1)[0].teams) == is_specialised
 
 

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 import passlens
 from passlens.architecture import GPUS
 from passlens.driver.loading import load
@@ -60,17 +62,19 @@ def test_a_config_that_the_heuristic_rates_far_worse_is_left_out_even_of_the_onl
     assert hopeless and hopeless.isdisjoint(kept)
 
 
-def test_a_budget_a_list_of_the_user_and_the_cpu_are_left_alone(tmp_path):
+def test_a_list_of_the_user_and_the_cpu_are_left_alone(tmp_path):
     configs = [f"v1:m=64,n={n},k=64,warps=4,stages=2" for n in (16, 32, 64, 128)]
     (tmp_path / "list.json").write_text(json.dumps({"version": 1, "lists": {"matmul": {"any": configs}}}))
-    for options in ({"tuning_budget": 5}, {"tune_list": str(tmp_path / "list.json")}, {"target": "cpu"}):
+    for options in ({"tune_list": str(tmp_path / "list.json")}, {"target": "cpu"}):
         whole, short = plans(65, **options)
         assert len(whole.configs) > 2
         assert short == whole
 
 
-def test_max_tries_all_and_knows_what_balanced_would():
-    (whole, short), (_, balanced) = plans(8, mode="max"), plans(8)
+@pytest.mark.parametrize("options", [{"mode": "max"}, {"tuning_budget": 5}])
+def test_a_search_tries_all_and_knows_what_balanced_would(options):
+    (whole, short), (_, balanced) = plans(8, **options), plans(8)
+    assert len(whole.configs) > len(balanced.configs)
     assert short.configs == whole.configs
     assert {*short.quick} & {*short.configs} == {*balanced.configs}
 
@@ -81,4 +85,4 @@ def test_the_profile_says_why_configs_were_left_out(monkeypatch):
     for problem in run.problems:
         assert [candidate.heuristic for candidate in problem.candidates if not candidate.outcome.skipped] == [True]
         reasons = [each.reason for each in problem.candidates if each.skip_kind is SkipKind.UNPROMISING]
-        assert reasons and all(re.match(r"the kernel takes an estimated (49|50)\.\d%", x) for x in reasons)
+        assert reasons and all(re.match(r"the kernel has an estimated (49|50)\.\d%", x) for x in reasons)

@@ -37,6 +37,11 @@ class SpecialisedAttention(Struct, frozen=True):
     causal: Causal | None
     padding: PaddingMask | None  # only one that sets scores to -inf, which are otherwise scaled logits
 
+    @property
+    def inner_score(self) -> int:
+        """The score in every tile of keys but the last."""
+        return mask.unmasked_score if (mask := self.padding or self.causal) else self.core.score
+
     def shared_bytes(self, queries: int, keys: int, stages: int, depth: int, width: int) -> int:
         """Returns the size of a block's queries and of its rings, for heads that are padded to this depth and width."""
         size = self.core.operands.dtype.size

@@ -2,10 +2,12 @@
 
 The expectation needs no timing, so every compile of a model tries the same configs. A kernel's share of an inference
 comes from its arithmetic and bytes. The shares add up to one, so a larger model builds few more runners-up.
+Each segment of a model, and each capacity of a range, counts as a model of its own.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -31,10 +33,10 @@ class BuildLimit:
     """Shortens the plans of a model's problems."""
 
     def __init__(self, problems: Sequence[KernelProblem], arch: Architecture, options: Options) -> None:
-        self._back_end, self._mode = back_end_of(arch), options.mode
-        is_steered = options.tune_list is not None or options.tuning_budget is not None
+        self._back_end = back_end_of(arch)
+        self._searches = options.mode is Mode.MAX or options.tuning_budget is not None
         # The CPU needs no limit: its builds are short, and its compile time goes to timing.
-        applies = options.mode is not Mode.EAGER and not is_steered and not self._back_end.shares_host_cores
+        applies = options.mode is not Mode.EAGER and not options.tune_list and not self._back_end.shares_host_cores
         times = {each.id: _rough_time(each.kernel) * len(each.nodes) for each in problems if applies}
         total = sum(times.values())
         self._shares = {name: time / total for name, time in times.items()}
@@ -42,7 +44,7 @@ class BuildLimit:
     def restrict(self, problem: KernelProblem, plan: Plan) -> Plan:
         """Returns the plan without the configs that have too little to gain.
 
-        Max mode still searches every config. There, only the plan's list of what balanced mode would try is shortened.
+        Max mode and a budget still search them all. Only their list of what balanced mode would try is shortened.
         """
         runners_up = [config for config in plan.configs[1:] if config in plan.quick]
         if not runners_up or (share := self._shares.get(problem.id)) is None:
@@ -50,7 +52,7 @@ class BuildLimit:
         gains = self._expected_gains(problem, plan.configs[0], runners_up)
         left_out = {config: gain for config, gain in gains.items() if share * gain < LEAST_GAIN}
         plan = replace(plan, quick=[config for config in plan.quick if config not in left_out])
-        if self._mode is Mode.MAX:
+        if self._searches:
             return plan
         return replace(
             plan,
@@ -76,7 +78,7 @@ def _rough_time(kernel: Kernel) -> float:
 
 def _skip_reason(share: float, gain: float) -> SkipReason:
     reason = (
-        f"the kernel takes an estimated {share:.1%} of an inference, and this config is expected to save {gain:.1%} "
-        f"of that; balanced mode tries those that should save {LEAST_GAIN:.2%} of an inference"
+        f"the kernel has an estimated {share:.1%} of the time of those compiled with it, and this config is expected "
+        f"to save {math.floor(share * gain * 1e5) / 1e5:.3%} of that time; balanced mode tries it from {LEAST_GAIN:.2%}"
     )
     return SkipReason(SkipKind.UNPROMISING, reason)

@@ -59,6 +59,7 @@ class TritonEmitter(Emitter):
     divide = "//"
     conjunction = "&"
     tensors = "tl"  # the module whose functions make tensors
+    swaps_in_registers = True  # whether a load of swapped pairs may be made in order, and then swapped
 
     def __init__(self, kernel: Kernel, arch: Architecture) -> None:
         super().__init__(kernel)
@@ -111,7 +112,7 @@ class TritonEmitter(Emitter):
         start = f"{self.index(tile_range.start)} + " if tile_range.start != ZERO else ""
         self.lanes(tile_range.name, tile_range.size, axis, start, numbers)
         self._in_pairs.discard(tile_range.name)
-        if axis != 0 and tile_range.size >= LEAST_LANES and tile_range.start % 2 == ZERO:
+        if self.swaps_in_registers and axis != 0 and tile_range.size >= LEAST_LANES and tile_range.start % 2 == ZERO:
             self._in_pairs.add(tile_range.name)
         self._limits[tile_range.name] = Bound(
             Index.of(Var(tile_range.name, tile_range.start.high + tile_range.size)), variable.extent

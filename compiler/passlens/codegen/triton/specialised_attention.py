@@ -143,7 +143,7 @@ class _SpecialisedAttention:
         )
         out.line(f"of_values: gl.constexpr = {_in_vectors(width)}")
         out.declare("team")
-        inner_score = mask.unmasked_score if (mask := self.found.padding or causal) else core.score
+        inner_score = self.found.inner_score
         with self._each_tile(out) as block:
             queries = block * config.teams + Index.of(Var("team", config.teams))
             if not self.found.q:

@@ -49,6 +49,7 @@ class _WarpSpecialisedMatmul:
     def _start(self) -> gluon.GluonEmitter:
         out = gluon.GluonEmitter(self.kernel, self.arch)
         out.maps = self.maps
+        out.swaps_in_registers = False  # Triton crashes on that for a tile whose layout it has yet to infer
         out.declare("team")
         return out
 

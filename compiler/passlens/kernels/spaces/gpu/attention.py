@@ -29,7 +29,7 @@ from passlens.kernels.tma_views import operand_view
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
-_KEYS_TO_SPECIALISE = 192
+_KEYS_TO_SPECIALISE, _GAIN_OF_TEAMS = 192, 0.1
 _MOST_KEY_ELEMENTS_OF_A_WARP = 64 * 64
 _BIAS_PENALTY = 1.5  # on an H100, a bias needs TMA, and tiles and stages so small that many blocks share a unit
 
@@ -138,11 +138,20 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return 3 if self._has_few_blocks else 0
 
     def other_picks(self) -> list[AttentionConfig]:
-        return self.best_where(lambda config: not config.teams) if self._prefers_teams else []
+        return self.best_where(lambda config: bool(config.teams) != self._prefers_teams) if self._suits_teams else []
+
+    def expected_gain(self, config: AttentionConfig, pick: AttentionConfig) -> float:
+        return _GAIN_OF_TEAMS if config.teams and not pick.teams else super().expected_gain(config, pick)
 
     @functools.cached_property
     def _prefers_teams(self) -> bool:
-        """Returns whether warp specialisation ranks first, as it does where a block has many steps, or wide heads.
+        """Returns whether warp specialisation ranks first. Its consumers have no registers for more than a scale."""
+        found = self._for_teams(_specialised(128, 2)) if self._suits_teams else None
+        return found is not None and logit_scale(found.kernel, found.core, found.inner_score) is not None
+
+    @functools.cached_property
+    def _suits_teams(self) -> bool:
+        """Returns whether warp specialisation is worth a try, as it is where a block has many steps, or wide heads.
 
         Each tile of queries starts and ends with idle tensor cores, which several smaller blocks would hide.
         """

@@ -145,7 +145,10 @@ class MatmulSpace(MatmulEstimate):
                 f"m=1 (a GEMV) is for up to {GEMV_ROWS} rows; this matmul has {self.core.m.extent}",
             )
         if config.teams and not self._suits_warp_specialisation(config.im2col):
-            reason = "warp specialisation needs an sm_90 GPU, and operands and a single result that TMA can copy"
+            reason = (
+                "warp specialisation needs an sm_90 GPU, operands of 16 or 8 bits, and a single result of floats or "
+                "8-bit integers, all of them plain matrices that TMA can copy"
+            )
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if self.core.operands.are_8_bit and config.k < 2 * MIN_TILE:
             return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit operands need k of at least {2 * MIN_TILE}")
