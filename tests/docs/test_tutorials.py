@@ -21,7 +21,7 @@ from tests.support.paths import ROOT
 def save_feed_forward(path):
     """Saves a small stand-in for the sample, whose many kernels would take several times as long."""
     m = Model()
-    m.save(path, m.linear(m.input(13, 96), 96, 384))
+    m.save(path, m.linear(m.linear(m.input(13, 96), 96, 384), 384, 384))
 
 
 def blocks(page, language):

@@ -85,3 +85,7 @@ def test_on_a_gpu_max_mode_stops_early_unless_it_is_exhaustive(cuda_scenario):
 def test_a_budget_ends_with_trials_inside_the_model(cuda_scenario):
     """Without them, configs that are fast only alone made a long budget slower than balanced mode."""
     assert cuda_scenario("budget_trials") > 0
+
+
+def test_a_gpu_times_the_heuristics_picks_before_the_budget_starts(cuda_scenario):
+    assert cuda_scenario("first_timing") >= 0

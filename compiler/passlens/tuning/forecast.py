@@ -6,6 +6,7 @@ Its predictions only order the search, and are never shown as times.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -35,15 +36,19 @@ class Forecast:
     """The predictions for one problem. Its configs are given in the heuristic's order, which is the prior."""
 
     def __init__(self, configs: Sequence[PerfConfig]) -> None:
-        self._places = {str(config): place for place, config in enumerate(configs)}
-        fields = np.log2(1 + np.array([astuple(config) for config in configs], np.float64))
+        texts = list(map(str, configs))
+        self._places = {text: place for place, text in enumerate(texts)}
+        self._fields = np.log2(1 + np.array([astuple(config) for config in configs], np.float64))
         # A field that some configs leave out, such as `split`, selects another schedule.
-        features = np.array([[f"{name}=" in str(x) for name in x.__struct_fields__] for x in configs])
-        distances = np.abs(fields[:, None] - fields) + _OTHER_SCHEDULE * (features[:, None] != features)
-        self._correlation = np.exp(-distances.sum(2) / _REACH)
+        schedules = [tuple(f"{name}=" in text for name in configs[0].__struct_fields__) for text in texts]
+        self._features = np.array(schedules)
+        self._rows: dict[int, Array] = {}
         # The heuristic ranks the configs of one schedule far better than it compares schedules.
-        alike = (features[:, None] == features).all(2)
-        self._prior = 1 / (1 + np.tril(alike, -1).sum(1) / alike.sum(1))
+        sizes, earlier, prior = Counter(schedules), Counter[tuple[bool, ...]](), []
+        for schedule in schedules:
+            prior.append(1 / (1 + earlier[schedule] / sizes[schedule]))
+            earlier[schedule] += 1
+        self._prior = np.array(prior)
 
     def prospects(
         self, times: Mapping[str, float], builds: Mapping[str, float], started: Collection[str]
@@ -67,7 +72,7 @@ class Forecast:
         speeds *= self._prior[min(timed)] / speeds[np.argmin(timed)] if timed else 1
         mean = self._prior + (speeds - self._prior[timed]) @ self._weights(timed, noise)
         known = self._places_of(started)
-        explained = (self._weights(known, noise) * self._correlation[known]).sum(0)
+        explained = (self._weights(known, noise) * self._correlations(known)).sum(0)
         scale = _SPEED_SPREAD * np.sqrt(1 - explained) / _LOGISTIC
         best = speeds.max() if timed else 1.0
         return np.asarray(scale * np.logaddexp(0, (mean - best) / scale) / best)
@@ -83,5 +88,13 @@ class Forecast:
 
     def _weights(self, known: list[int], noise: float) -> Array:
         """Returns the weight of each known config (a row) in the prediction for each config (a column)."""
-        among_them = self._correlation[np.ix_(known, known)] + noise**2 * np.eye(len(known))
-        return np.linalg.solve(among_them, self._correlation[known])
+        rows = self._correlations(known)
+        return np.linalg.solve(rows[:, known] + noise**2 * np.eye(len(known)), rows)
+
+    def _correlations(self, known: list[int]) -> Array:
+        """Returns the correlation of each known config (a row) with each config. Few rows are ever needed."""
+        for place in set(known) - self._rows.keys():
+            differs = self._features != self._features[place]
+            distances = np.abs(self._fields - self._fields[place]) + _OTHER_SCHEDULE * differs
+            self._rows[place] = np.exp(-distances.sum(1) / _REACH)
+        return np.array([self._rows[place] for place in known]).reshape(len(known), len(self._places))

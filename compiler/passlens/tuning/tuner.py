@@ -64,6 +64,7 @@ class Tuner:
         self._problems = [Candidates(problem, context, plans.get(problem.id)) for problem in problems]
         self._undecided = self._problems  # problems whose winner is not in the tuning cache
         self._benchmarks: dict[Candidates, Future[None]] = {}
+        self._firsts: dict[Candidates, Future[None]] = {}
         self._queueing = threading.Lock()
         self._budget_end: float | None = None
         self._device_thread = ThreadPoolExecutor(1)
@@ -99,15 +100,18 @@ class Tuner:
     ) -> None:
         """Builds each problem's candidates, or only its first with `first_only`.
 
-        A GPU meanwhile benchmarks the problems that are ready. The CPU does not, since the builds would disturb its
+        A GPU meanwhile times the problems that are ready. The CPU does not, since the builds would disturb its
         timing. `once_planned` is called when all builds are queued, and `while_waiting` once they are under way.
         """
         jobs: dict[Candidates, list[Future[None]]] = {}
         total, counter = 0, itertools.count(1)
 
         def queue_if_built(candidates: Candidates) -> None:
-            if self._times_while_building and not first_only and candidates.usable() and not candidates.unbuilt():
-                self._queue(candidates)
+            if self._times_while_building and candidates.usable():
+                if first_only:
+                    self._queue_first(candidates)
+                elif not candidates.unbuilt():
+                    self._queue(candidates)
 
         def build_one(
             candidates: Candidates, config: str, build: Build | None = None, started: Future[None] | None = None
@@ -151,6 +155,8 @@ class Tuner:
                     future.result()
                 candidate_builds.build_fallback(candidates, self._builders)
                 queue_if_built(candidates)
+            for future in self._firsts.values():
+                future.result()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
@@ -238,6 +244,13 @@ class Tuner:
         with self._queueing:
             if self._bench and candidates in self._undecided and candidates not in self._benchmarks:
                 self._benchmarks[candidates] = self._device_thread.submit(_benchmark, candidates, self._bench)
+
+    def _queue_first(self, candidates: Candidates) -> None:
+        """Queues the coarse timing of a problem's first config, against which a search measures the others."""
+        with self._queueing:
+            if self._bench and candidates in self._undecided and candidates not in self._firsts:
+                timer = CandidateTimer(candidates, self._bench)
+                self._firsts[candidates] = self._device_thread.submit(timer.time_coarsely, math.inf)
 
     def _conclude(self) -> None:
         """Builds and times fallbacks for problems whose candidates all failed, then frees the device's memory."""

@@ -95,6 +95,16 @@ def budget_trials():
     return sum(candidate.trial is not None for _, candidate in run.candidates())
 
 
+def first_timing():
+    """Returns the seconds from the end of the pick's timing to the start of the budget."""
+    from tests.support.graphs import Model
+
+    m = Model()
+    (run,) = passlens.compile(m.proto(m.Relu(m.input(64, 512))), "cuda", "max", tuning_budget=100).profile.runs
+    (budget,) = (span for span in run.spans if span.name == "tune_within_budget")
+    return budget.start - min(span.end for span in run.spans if span.lane == "benchmark")
+
+
 def saved(path):
     program, feeds = compiled(pins=TMA, target="cuda:sm_90")
     program.save(path)
