@@ -30,8 +30,7 @@ from triton.language.extra.cuda import gdc_wait
 """
 # The registers of a thread at the launch, and then in each of two consumers and in the producer.
 _FIRST_REGISTERS, _CONSUMER_REGISTERS, _PRODUCER_REGISTERS = 168, 240, 24
-_ALIGNMENT = 16
-_WIDEST_SWIZZLE = 128  # bytes
+_ALIGNMENT, _WIDEST_SWIZZLE = 16, 128  # bytes of shared memory
 
 
 class GluonEmitter(TritonEmitter):

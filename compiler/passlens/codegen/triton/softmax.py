@@ -121,5 +121,10 @@ def normalise(out: TritonEmitter, core: Attention, result: str = "result") -> No
 
 def any_masked_row(out: TritonEmitter) -> str:
     """Returns the test that one of the block's queries saw no key."""
+    return f"{out.tensors}.min({totals_of_queries(out)}) == 0.0"
+
+
+def totals_of_queries(out: TritonEmitter) -> str:
+    """Returns `total`, with ones in the rows that lie beyond the last query."""
     inside = out.limit("query")
-    return f"{out.tensors}.min({f'tl.where({inside}, total, 1.0)' if inside else 'total'}) == 0.0"
+    return f"tl.where({inside}, total, 1.0)" if inside else "total"

@@ -19,7 +19,7 @@ from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.gluon import GluonEmitter
 from passlens.codegen.triton.language import TileRange, converted, type_name
 from passlens.codegen.triton.operands import write_queries
-from passlens.codegen.triton.softmax import normalise, scale_row_max, softmax_step
+from passlens.codegen.triton.softmax import normalise, scale_row_max, softmax_step, totals_of_queries
 from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.ir.ops import VECTOR_ELEMENTS
 from passlens.ir.types import DType
@@ -265,8 +265,7 @@ class _SpecialisedAttention:
         core, width = self.core, head_tile(self.core.width.extent)
         size = min(_SUMMED_ELEMENTS // width, head_tile(core.key.extent))
         steps = ceil_div(core.key.extent, size)
-        inside = out.limit("query")
-        totals = f"gl.min({f'tl.where({inside}, total, 1.0)' if inside else 'total'}, 1)"
+        totals = f"gl.min({totals_of_queries(out)}, 1)"
         with out.block([f"if {self._least(out, 'totals', totals, DType.F32, TEAM_QUERIES)} == 0.0:"]):
             # Each warp sums its own columns.
             lanes = max(width // (_WARPS * VECTOR_ELEMENTS), 1)

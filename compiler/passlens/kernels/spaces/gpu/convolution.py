@@ -110,7 +110,7 @@ class ConvolutionSpace(MatmulSpace):
         return self._over_lengths([self.core.m], functools.partial(self._im2col_time, config, self._im2col))
 
     def expected_gain(self, config: MatmulConfig, pick: MatmulConfig) -> float:
-        if config.im2col and pick.im2col:  # these costs were fitted to more kernels, and err less
+        if config.im2col and pick.im2col:  # these costs err less
             return super().expected_gain(config, pick) / 2
         return super().expected_gain(config, pick)
 
