@@ -85,4 +85,5 @@ def test_the_profile_says_why_configs_were_left_out(monkeypatch):
     for problem in run.problems:
         assert [candidate.heuristic for candidate in problem.candidates if not candidate.outcome.skipped] == [True]
         reasons = [each.reason for each in problem.candidates if each.skip_kind is SkipKind.UNPROMISING]
-        assert reasons and all(re.match(r"the kernel has an estimated (49|50)\.\d%", x) for x in reasons)
+        expected = r"expected to save \d\.\d+% .* needs 10\.00%; this kernel has an estimated (49|50)\.\d%"
+        assert reasons and all(re.match(expected, reason) for reason in reasons)

@@ -77,8 +77,9 @@ def _rough_time(kernel: Kernel) -> float:
 
 
 def _skip_reason(share: float, gain: float) -> SkipReason:
+    saving = math.floor(share * gain * 1e5) / 1e5  # rounded down, so that it never reads as the limit itself
     reason = (
-        f"the kernel has an estimated {share:.1%} of the time of those compiled with it, and this config is expected "
-        f"to save {math.floor(share * gain * 1e5) / 1e5:.3%} of that time; balanced mode tries it from {LEAST_GAIN:.2%}"
+        f"expected to save {saving:.3%} of the time of all kernels, and balanced mode needs {LEAST_GAIN:.2%}; "
+        f"this kernel has an estimated {share:.1%} of the time of those compiled with it"
     )
     return SkipReason(SkipKind.UNPROMISING, reason)
