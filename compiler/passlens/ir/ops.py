@@ -225,7 +225,8 @@ class Operands(StrEnum):
 
 GEMV_ROWS = 4  # a matmul with at most this many rows is a GEMV, which is bound by reading its second operand
 SKINNY_GEMM_ROWS = 32  # on tensor cores, a matmul with up to this many rows is still mostly memory-bound
-VECTOR_ELEMENTS = 8  # of a half type, in a GPU's widest load of 16 bytes
+VECTOR_BYTES = 16  # a GPU's widest load
+VECTOR_ELEMENTS = VECTOR_BYTES // 2  # of a half type
 MATRIX_TYPES = {DType.F32: Operands.F32, DType.F16: Operands.F16, DType.BF16: Operands.BF16}
 
 

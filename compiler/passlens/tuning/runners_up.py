@@ -31,11 +31,9 @@ def close_swaps(chosen: Chosen, mode: Mode) -> list[Chosen]:
     ranked = []
     for candidates in costliest(chosen):
         winner = chosen[candidates]
-        near = _close(candidates, winner, max(_MARGINS[mode], _PICK_MARGIN))
+        near, close = _close(candidates, winner, _PICK_MARGIN), _close(candidates, winner, _MARGINS[mode])
         picks = [built for built in near if any(built is program.get(candidates) for program in programs)]
-        rest = [
-            built for built in _close(candidates, winner, _MARGINS[mode]) if all(built is not pick for pick in picks)
-        ]
+        rest = [built for built in close if all(built is not pick for pick in picks)]
         # The winner gets a trial too, in case one of those whole programs has replaced it.
         ranked += [(-1, {candidates: built}) for built in (winner, *picks)]
         ranked += [(rank, {candidates: built}) for rank, built in enumerate(rest[: _FURTHER_RUNNERS_UP[mode]])]

@@ -28,6 +28,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.language.extra.cuda import gdc_wait
 """
+GROUP_WARPS = 4
 # The registers of a thread at the launch, and then in each of two consumers and in the producer.
 _FIRST_REGISTERS, _CONSUMER_REGISTERS, _PRODUCER_REGISTERS = 168, 240, 24
 _ALIGNMENT, _WIDEST_SWIZZLE = 16, 128  # bytes of shared memory
@@ -123,7 +124,7 @@ class Block:
             text,
             arguments,
             grid,
-            warps=4,
+            warps=GROUP_WARPS,
             maps=self._maps,
             is_gluon=True,
             warp_groups=groups,

@@ -16,7 +16,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.triton import gluon, tma
 from passlens.codegen.triton.epilogue import load_early
-from passlens.codegen.triton.gluon import GluonEmitter
+from passlens.codegen.triton.gluon import GROUP_WARPS, GluonEmitter
 from passlens.codegen.triton.language import TileRange, converted, type_name
 from passlens.codegen.triton.operands import write_queries
 from passlens.codegen.triton.softmax import normalise, scale_row_max, softmax_step, totals_of_queries
@@ -35,7 +35,6 @@ _SUMMED_ELEMENTS = 64 * 128  # of the values, which a consumer loads at once
 _MOST_KEYS_AND_DEPTH = 256
 _OF_QUERIES = "gl.DotOperandLayout(0, of_scores, 2)"
 _HALF_BYTES = 2
-_WARPS = 4  # of a consumer
 
 
 class _SpecialisedAttention:
@@ -136,8 +135,8 @@ class _SpecialisedAttention:
         out, core, config, causal = self._start(), self.core, self.config, self.found.causal
         width = head_tile(core.width.extent)
         out.line(
-            f"of_scores: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, {config.keys}, 16])",
-            f"of_result: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, {width}, 16])",
+            f"of_scores: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [{GROUP_WARPS}, 1], [16, {config.keys}, 16])",
+            f"of_result: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [{GROUP_WARPS}, 1], [16, {width}, 16])",
             "of_weights: gl.constexpr = gl.DotOperandLayout(0, of_result, 2)",
             f"unused = gl.zeros(({TEAM_QUERIES}, {config.keys}), gl.float32, of_scores)",
         )
@@ -245,20 +244,22 @@ class _SpecialisedAttention:
     def _find_open_keys(self, out: GluonEmitter, padding: PaddingMask) -> None:
         """Writes `open_end`, the first key that the padding mask hides."""
         keys, size = self.core.key.extent, power_of_two(self.core.key.extent)
-        part = size // _WARPS
-        layout = f"gl.BlockedLayout([1, {min(part // 32, 16)}], [1, 32], [{_WARPS}, 1], [1, 0])"
-        warps, within = (f"gl.arange(0, {n}, gl.SliceLayout({axis}, {layout}))" for n, axis in ((_WARPS, 1), (part, 0)))
+        part = size // GROUP_WARPS
+        layout = f"gl.BlockedLayout([1, {min(part // 32, 16)}], [1, 32], [{GROUP_WARPS}, 1], [1, 0])"
+        warps = f"gl.arange(0, {GROUP_WARPS}, gl.SliceLayout(1, {layout}))"
+        within = f"gl.arange(0, {part}, gl.SliceLayout(0, {layout}))"
         numbers = f"{warps}[:, None] * {part} + {within}[None, :]"
         out.enter_range(self.core.key, TileRange("every_key", ZERO, size), None, numbers)
         is_open = f"{out.value(padding.mask)} == {out.value(padding.neutral)}"
         ends = f"gl.min(gl.where({is_open}, {keys}, every_key), 1)"
-        out.line(f"open_end = {self._least(out, 'open_ends', ends, DType.I32, _WARPS)}")
+        out.line(f"open_end = {self._least(out, 'open_ends', ends, DType.I32, GROUP_WARPS)}")
 
     def _least(self, out: GluonEmitter, name: str, vector: str, dtype: DType, size: int) -> str:
         """Returns the least element of a vector that is spread over a consumer's warps. Each warp reads all of it."""
         own = self.block.for_each_team(name, dtype, (size,))
         out.line(f"{own}.store({vector})")
-        return f"gl.min({own}.load(gl.SliceLayout(0, gl.BlockedLayout([1, 1], [1, 32], [{_WARPS}, 1], [1, 0]))), 0)"
+        layout = f"gl.SliceLayout(0, gl.BlockedLayout([1, 1], [1, 32], [{GROUP_WARPS}, 1], [1, 0]))"
+        return f"gl.min({own}.load({layout}), 0)"
 
     def _average_masked_rows(self, out: GluonEmitter) -> None:
         """Gives each query that saw no key the sum of all values. That is rare, so the consumer loads them itself."""
@@ -268,8 +269,8 @@ class _SpecialisedAttention:
         totals = f"gl.min({totals_of_queries(out)}, 1)"
         with out.block([f"if {self._least(out, 'totals', totals, DType.F32, TEAM_QUERIES)} == 0.0:"]):
             # Each warp sums its own columns.
-            lanes = max(width // (_WARPS * VECTOR_ELEMENTS), 1)
-            layout = f"gl.BlockedLayout([1, {VECTOR_ELEMENTS}], [{32 // lanes}, {lanes}], [1, {_WARPS}], [1, 0])"
+            lanes = max(width // (GROUP_WARPS * VECTOR_ELEMENTS), 1)
+            layout = f"gl.BlockedLayout([1, {VECTOR_ELEMENTS}], {[32 // lanes, lanes]}, [1, {GROUP_WARPS}], [1, 0])"
             out.line(f"sums = gl.zeros(({width},), gl.float32, gl.SliceLayout(0, {layout}))")
             with out.block([f"for part in range({steps}):"], "part"):
                 _enter(out, core.key, "any_key", Index.of(Var("part", steps)), size, 0, layout)
@@ -317,7 +318,7 @@ class _SpecialisedAttention:
 def _in_vectors(columns: int) -> str:
     """Returns the layout in which a consumer's threads hold vectors along the rows of a tile."""
     threads = [32 * VECTOR_ELEMENTS // columns, columns // VECTOR_ELEMENTS]
-    return f"gl.BlockedLayout([1, {VECTOR_ELEMENTS}], {threads}, [4, 1], [1, 0])"
+    return f"gl.BlockedLayout([1, {VECTOR_ELEMENTS}], {threads}, [{GROUP_WARPS}, 1], [1, 0])"
 
 
 def _enter(out: GluonEmitter, variable: Var, name: str, number: Index, size: int, axis: int, layout: str) -> None:

@@ -8,12 +8,11 @@ from __future__ import annotations
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import ZERO, Index, Var
-from passlens.ir.ops import VECTOR_ELEMENTS, Fn
+from passlens.ir.ops import VECTOR_BYTES, VECTOR_ELEMENTS, Fn
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 
-_VECTOR_OF_BYTES = 16  # elements
 _LEAST_WORK = 1 << 26  # the multiply-adds from which the padded copy is worth its launch
 
 
@@ -24,7 +23,7 @@ def align_products(graph: Graph, context: Context) -> Graph:
 @rule(ops.Dot, "pad_sum")
 def pad_k(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     x, w = node.inputs
-    extra = -x.shape[-1] % (_VECTOR_OF_BYTES if op.operands.are_8_bit else VECTOR_ELEMENTS)
+    extra = -x.shape[-1] % (VECTOR_BYTES if op.operands.are_8_bit else VECTOR_ELEMENTS)
     if not extra or node.rank != 2 or ops.value_of(w) is None or node.type.size * x.shape[-1] < _LEAST_WORK:
         return None
     if op.operands.dtype.is_half and _is_transposed(x) and not any(size % VECTOR_ELEMENTS for size in node.shape):

@@ -18,14 +18,13 @@ from collections.abc import Sequence
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import Digit, Index, Var, axis_variables, offset
-from passlens.ir.ops import VECTOR_ELEMENTS
+from passlens.ir.ops import VECTOR_BYTES, VECTOR_ELEMENTS
 from passlens.ir.types import Array, TensorType
 from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.base import Context
 from passlens.passes.fusion.editing import EditedKernel
 from passlens.passes.rebuild import Rebuilder
 
-_VECTOR_OF_BYTES = 16  # elements
 _LONG_RUN = 32  # a copy reads runs of this many elements well enough as they are
 _TILE = 128  # the usual side of a matmul's tile
 # These costs are in loads of single elements by a matmul.
@@ -69,7 +68,7 @@ class _Operand:
         self._axes = {variable: len(batch) + (variable is column) for variable in (self.k, other)}
         position = (*axis_variables(batch), Index.of(row), Index.of(column))
         self.address = offset(views.source_of(self.node, position)[1], stored.strides)
-        self._vector = _VECTOR_OF_BYTES if stored.dtype.size == 1 else VECTOR_ELEMENTS
+        self._vector = VECTOR_BYTES if stored.dtype.size == 1 else VECTOR_ELEMENTS
 
     @property
     def is_in_vectors(self) -> bool:

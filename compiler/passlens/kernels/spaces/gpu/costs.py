@@ -249,5 +249,5 @@ H100 = GpuCosts(
 )
 
 # By architecture. Only sm_90 has been measured; the others borrow its costs until they have a fit of their own.
-FITTED = ("sm_90",)
 COSTS: dict[str, GpuCosts] = dict.fromkeys(GPUS, H100)
+FITTED = ("sm_90",)
