@@ -72,11 +72,16 @@ def test_a_sweep_has_both_compilers_on_the_same_inputs_and_layers(command, torch
     assert "head.2" in out
 
 
-def test_a_model_that_cannot_be_exported_runs_with_its_graph_break(command, torch_models, tmp_path):
+def llama_with_a_branch(torch_models, tmp_path, **settings):
     folder = shutil.copytree(torch_models / "llama", tmp_path / "llama")
-    config = json.loads((folder / "config.json").read_text())
+    config = json.loads((folder / "config.json").read_text()) | settings
     config["rope_parameters"] |= {"rope_type": "dynamic", "factor": 2.0}  # which branches on the positions
     (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def test_a_model_that_cannot_be_exported_runs_with_its_graph_break(command, torch_models, tmp_path):
+    folder = llama_with_a_branch(torch_models, tmp_path)
     flags = "--compiler", "torch", "--mode", "eager", "--target", "cpu", "--threads", 1, "--dim-param", "sequence=2"
     status, out, err = command("profile", f"hf:{folder}", *flags, "-o", tmp_path / "run.passlens")
     assert status == 0, err
@@ -89,6 +94,20 @@ def test_a_model_that_cannot_be_exported_runs_with_its_graph_break(command, torc
     assert found.place.startswith("transformers/modeling_rope_utils.py:")
     assert f"Remove the graph break at {found.place}" in out
     assert layer_tree(run).by_path["model", "layers.0", "mlp", "up_proj"].launches == 1
+
+
+def test_fp16_does_not_round_the_rotary_frequencies(command, torch_models, tmp_path):
+    folder = llama_with_a_branch(torch_models, tmp_path, max_position_embeddings=8192)
+    flags = "--compiler=torch", "--mode=eager", "--target=cpu", "--precision=fp16", "--dim-param=sequence=2048"
+    status, out, err = command("profile", f"hf:{folder}", *flags, "-o", tmp_path / "run.passlens")
+    (run,) = file.load(tmp_path / "run.passlens").runs
+    assert (status, run.verification.status) == (0, Verdict.PASSED), out + err
+
+
+def test_bf16_also_converts_what_the_reference_run_has_cached(command, torch_models):
+    flags = "--compiler=torch", "--mode=eager", "--target=cpu", "--precision=bf16"
+    status, out, err = command("profile", f"hf:{torch_models / 'conformer'}", *flags)
+    assert (status, "passed" in out) == (0, True), out + err
 
 
 def test_a_model_with_state_is_not_called_wrong(command, torch_models, tmp_path):

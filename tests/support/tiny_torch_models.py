@@ -114,6 +114,9 @@ def save_pretrained(folder):
     tokens = torch.randint(50, (1, 7))
     logits = transformers.LlamaForCausalLM.from_pretrained(folder / "llama", dtype=torch.float32)(tokens).logits
     save_results(folder / "llama.npz", tokens=tokens, logits=logits)
+    samples = {"conv_dim": (8,), "conv_stride": (800,), "conv_kernel": (800,), "num_conv_pos_embeddings": 8}
+    rotary = transformers.Wav2Vec2ConformerConfig(**sizes, **samples, position_embeddings_type="rotary")
+    transformers.Wav2Vec2ConformerModel(rotary).save_pretrained(folder / "conformer")
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ class Server:
             torch.autocast(self._device, _TYPES[precision]).__enter__()
         elif precision in _TYPES:
             self._type = _TYPES[precision]
-            module.to(self._type)
+            _convert(module, self._type)
         self._inputs = self._read(inputs, types)
         with explaining(*_CANNOT_RUN, with_place=True), without_needless_masks(module):
             module(*(x.clone() for x in self._inputs))
@@ -178,6 +178,21 @@ def _marked(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
             return kernel(*arguments)
 
     return run
+
+
+def _convert(module: Any, dtype: Any) -> None:
+    """Converts a module to a half type, except for its rotary frequencies, which transformers also keeps in float32.
+
+    They multiply the positions, so rounding them would turn the last of 1,000 tokens by up to a quarter of a radian.
+    """
+    frequencies = {name: buffer for name, buffer in module.named_buffers() if name.endswith("inv_freq")}
+    module.to(dtype)
+    for name, buffer in frequencies.items():
+        module.get_buffer(name).data = buffer
+    for layer in module.modules():  # the reference's run may have cached tensors, which `to` does not know of
+        for name, value in list(vars(layer).items()):
+            if torch.is_tensor(value) and value.dtype is torch.float32 and not name.endswith("inv_freq"):
+                setattr(layer, name, value.to(dtype))
 
 
 def _allow_tf32(is_allowed: bool) -> None:
