@@ -1,4 +1,4 @@
-"""Finds the bodies of a model's local functions and of ONNX's function operators, and walks subgraphs."""
+"""Finds and inlines the bodies of a model's local functions and of ONNX's function operators, and walks subgraphs."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx
+import onnx.inliner
 
 from passlens.frontend.model_file import STANDARD_DOMAINS, initializer_names
 from passlens.frontend.statics import Refusal
@@ -67,6 +68,31 @@ def instantiate(body: onnx.FunctionProto, caller: onnx.NodeProto, absent: set[st
             else:
                 node.attribute.remove(attribute)
     return nodes
+
+
+def inlined(model: onnx.ModelProto, convert_version: bool = False) -> onnx.ModelProto:
+    """Returns a copy of the model in which each call of a local function is replaced by its body.
+
+    ONNX's inliner ignores default attributes. So each call is first pointed at a copy of its function that has the
+    values filled in.
+    """
+    model = copy.deepcopy(model)
+    functions, names = local_functions(model), dict[tuple[FunctionKey, tuple[bytes, ...]], str]()
+    nodes = list(with_nested(model.graph.node))
+    while nodes:
+        node = nodes.pop()
+        if (body := functions.get(key_of(node))) is None:
+            continue
+        call = key_of(node), tuple(attribute.SerializeToString() for attribute in node.attribute)
+        if call not in names:
+            filled = model.functions.add()
+            filled.CopyFrom(body)
+            filled.name = names[call] = f"{body.name} (copy {len(names)})"
+            del filled.node[:]
+            filled.node.extend(instantiate(body, node, absent=set()))
+            nodes += with_nested(filled.node)
+        node.op_type = names[call]
+    return onnx.inliner.inline_local_functions(model, convert_version)
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

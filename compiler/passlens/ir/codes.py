@@ -49,7 +49,7 @@ def encode(x: Node, dtype: DType) -> Node:
 
 
 def largest(dtype: DType) -> float:
-    """Returns the largest finite number of a float8 type."""
+    """Returns the largest finite number of a float type."""
     return float(_format(dtype).max)
 
 

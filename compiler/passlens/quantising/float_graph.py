@@ -12,14 +12,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
-import onnx.inliner
 from msgspec.structs import replace
 from onnx import helper
 
 from passlens.errors import UnsupportedError
 from passlens.frontend.describe import distinct_names
 from passlens.frontend.external_data import external_tensors
-from passlens.frontend.functions import names_read, with_nested
+from passlens.frontend.functions import inlined, names_read, with_nested
 from passlens.frontend.importer import topological_order
 from passlens.frontend.model_file import ModelFile
 from passlens.ir.types import Array
@@ -46,7 +45,7 @@ class FloatGraph:
         self._added: dict[str, onnx.NodeProto] = {}  # by the name of the result
         self._proto = _without_initializers(model)
         if self._proto.functions:
-            self._proto = onnx.inliner.inline_local_functions(self._proto, convert_version=True)
+            self._proto = inlined(self._proto, convert_version=True)
         self._index()
 
     def _index(self) -> None:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto, helper
 
 from passlens.frontend.external_data import external_tensors
+from passlens.frontend.functions import inlined, subgraphs
 from passlens.frontend.model_file import ModelFile
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, Shape
@@ -93,11 +94,33 @@ class ModelCopy:
 
     def edit(self, change: Callable[[onnx.NodeProto], None]) -> None:
         """Calls `change` on each node of the main graph. It must `keep` the node, or `add` others in its place."""
-        nodes = [copy.deepcopy(node) for node in self.graph.node]
         self.types = self.infer_types()
+        self._replace_nodes(change)
+
+    def edit_with_subgraphs(self, change: Callable[[onnx.NodeProto], None]) -> None:
+        """Edits like `edit`, and also in the bodies of If, Loop and Scan. `types` lacks the tensors of those."""
+
+        def visit(node: onnx.NodeProto) -> None:
+            outer = self.graph
+            for body in subgraphs(node):
+                self.graph = body
+                self._replace_nodes(visit)
+            self.graph = outer
+            change(node)
+
+        self.edit(visit)
+
+    def _replace_nodes(self, change: Callable[[onnx.NodeProto], None]) -> None:
+        nodes = [copy.deepcopy(node) for node in self.graph.node]
         del self.graph.node[:]
         for node in nodes:
             change(node)
+
+    def inline_functions(self) -> None:
+        """Replaces each call of one of the model's own functions by its body."""
+        if self.proto.functions:
+            self.proto = inlined(self.proto)
+            self.graph = self.proto.graph
 
     def keep(self, node: onnx.NodeProto) -> None:
         self.graph.node.append(node)

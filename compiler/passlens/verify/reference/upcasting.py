@@ -12,11 +12,14 @@ from typing import Any
 import onnx
 from onnx import TensorProto
 
+from passlens.frontend.functions import with_nested
 from passlens.frontend.model_file import STANDARD_DOMAINS
-from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy
+from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, attributes_of
 
 # An attribute gives the type of these operators' results.
 _CONVERTING = ("Cast", "LayerNormalization")
+_NORMS_OF_IMAGES = ("InstanceNormalization", "GroupNormalization")
+_CAST_LIKE_OPSET = 15
 _LEFT_ALONE = ("BitCast", "If", "Loop", "Scan")
 
 
@@ -25,12 +28,16 @@ def upcast(model: ModelCopy, to_double: bool) -> None:
 
     The next operator reads a result in the higher precision. The graph's outputs keep their names and types.
     """
+    if to_double:
+        model.inline_functions()
+        if any(node.op_type in _NORMS_OF_IMAGES for node in with_nested(model.graph.node)):
+            model.edit_with_subgraphs(functools.partial(_spell_out_norm, model))
     upcast_names: dict[str, str] = {}
     types: dict[str, int] = {}  # of the upcast tensors
 
     def change(node: onnx.NodeProto) -> None:
         if to_double and node.op_type == "GlobalAveragePool" and (shape := model.shape(node.input[0])):
-            node = _as_mean(model, node, range(2, len(shape)))
+            node = _mean(model, node.input[0], range(2, len(shape)), node.output[0])
         inputs, outputs, target = _plan(model, node, to_double)
         for at in inputs:
             name = upcast_names.get(node.input[at], node.input[at])
@@ -49,11 +56,45 @@ def upcast(model: ModelCopy, to_double: bool) -> None:
     model.remove_unread(upcast_names.keys())
 
 
-def _as_mean(model: ModelCopy, node: onnx.NodeProto, axes: Sequence[int]) -> onnx.NodeProto:
-    """Returns a GlobalAveragePool as a ReduceMean, which has a float64 kernel."""
+def _mean(model: ModelCopy, x: str, axes: Sequence[int], result: str) -> onnx.NodeProto:
+    """Returns a ReduceMean, which has a float64 kernel, unlike GlobalAveragePool."""
     if model.opset >= 18:
-        return onnx.helper.make_node("ReduceMean", [node.input[0], model.constant(axes)], node.output)
-    return onnx.helper.make_node("ReduceMean", node.input, node.output, axes=list(axes))
+        return onnx.helper.make_node("ReduceMean", [x, model.constant(axes)], [result])
+    return onnx.helper.make_node("ReduceMean", [x], [result], axes=list(axes))
+
+
+def _spell_out_norm(model: ModelCopy, node: onnx.NodeProto) -> None:
+    """Replaces an instance or group norm by float64 operators, and keeps any other node.
+
+    ONNX Runtime sums their statistics in float32, which is off by over 1e-4 for a million terms.
+    """
+    is_norm = node.op_type in _NORMS_OF_IMAGES and node.domain in STANDARD_DOMAINS
+    if not (is_norm and (node.output[0] in model.types or model.opset >= _CAST_LIKE_OPSET)):
+        model.keep(node)
+        return
+    attributes = attributes_of(node)
+
+    def reshaped(name: str, *sizes: int) -> str:
+        return model.add("Reshape", name, model.constant(sizes))
+
+    def mean(name: str) -> str:
+        model.keep(_mean(model, name, [2], result := model.new_name()))
+        return result
+
+    image, scale, bias = (model.add("Cast", name, to=TensorProto.DOUBLE) for name in node.input)
+    x = reshaped(image, 0, attributes.get("num_groups", 0), -1)
+    centred = model.add("Sub", x, mean(x))
+    epsilon = model.constant(attributes.get("epsilon", 1e-5), TensorProto.DOUBLE)
+    deviation = model.add("Sqrt", model.add("Add", mean(model.add("Mul", centred, centred)), epsilon))
+    # There is a scale for each channel, or before opset 21 for each group.
+    by_scale = model.add("Concat", model.constant([0]), model.add("Shape", scale), model.constant([-1]), axis=0)
+    standard = model.add("Reshape", model.add("Div", centred, deviation), by_scale)
+    result = model.add("Add", model.add("Mul", standard, reshaped(scale, -1, 1)), reshaped(bias, -1, 1))
+    result = model.add("Reshape", result, model.add("Shape", image))
+    if element_type := model.types.get(node.output[0]):
+        model.add("Cast", result, output=node.output[0], to=element_type)
+    else:
+        model.add("CastLike", result, node.input[0], output=node.output[0])
 
 
 def _plan(model: ModelCopy, node: onnx.NodeProto, to_double: bool) -> tuple[list[int], list[int], int]:

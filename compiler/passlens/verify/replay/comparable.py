@@ -9,10 +9,10 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from passlens.ir import ops
+from passlens.ir.codes import largest
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType
 from passlens.verify.example import Example
@@ -57,7 +57,7 @@ class Comparable:
     @property
     def range(self) -> float:
         """The largest magnitude that the result can hold."""
-        return self.quantisation.range if self.quantisation else float_range(self.result.dtype)
+        return self.quantisation.range if self.quantisation else largest(self.result.dtype)
 
     def read(self, whole: Array) -> Array:
         """Returns the tensor's values, flattened."""
@@ -77,12 +77,8 @@ class Comparable:
         return whole[..., slice(*self.columns)] if self.columns else whole
 
 
-def float_range(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
-
-
 def _limits(dtype: DType) -> tuple[float, float]:
-    return (-float_range(dtype), float_range(dtype)) if dtype.is_float else dtype.limits
+    return (-largest(dtype), largest(dtype)) if dtype.is_float else dtype.limits
 
 
 def quantisations(example: Example) -> dict[str, Quantisation]:

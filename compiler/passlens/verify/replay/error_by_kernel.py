@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlens.frontend.describe import node_label
-from passlens.ir import ops
+from passlens.ir import codes, ops
 from passlens.ir.graph import Node
 from passlens.ir.sensitivity import upstream
 from passlens.ir.types import Array, DType
@@ -24,7 +24,7 @@ from passlens.profile.record.precision import TensorError
 from passlens.runtime.loader import LoadedProgram
 from passlens.verify.distance import distance
 from passlens.verify.example import Example
-from passlens.verify.replay.comparable import Comparable, candidates, float_range, quantisations
+from passlens.verify.replay.comparable import Comparable, candidates, quantisations
 from passlens.verify.replay.counterparts import Counterparts
 from passlens.verify.replay.kernel_checks import largest
 from passlens.verify.replay.padding import Padding
@@ -215,7 +215,7 @@ def _too_large(stepper: Stepper, kernel: Node) -> _Operand | None:
     if not (half := next((dtype for dtype in dtypes if dtype.is_half), None)):
         return None
     peak = max((largest(stepper.read(x)) for x in matrix_operands(kernel) if x.dtype.is_float), default=0.0)
-    return _Operand(peak, str(half), float_range(half)) if peak > float_range(half) else None
+    return _Operand(peak, str(half), codes.largest(half)) if peak > codes.largest(half) else None
 
 
 def _largest_value(expected: Array, stored: DType) -> float:
