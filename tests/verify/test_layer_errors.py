@@ -1,6 +1,7 @@
 """Plants errors of known place and size, by compiling a changed model and measuring it against the true one."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -140,3 +141,10 @@ def test_a_layer_with_an_int8_result_is_blamed_for_its_own_error(spike, gain, tm
         spiky, last = measure_layer_errors(program, example, Precision.NATIVE, open_model(model)).tensors[-2:]
     assert spiky.anchors[0].startswith("/spiky/") and spiky.added == pytest.approx(total, rel=0.3)
     assert last.added < total / 2 and not last.carried
+
+
+def test_the_conclusion_names_a_node_whose_error_is_counted_in_a_later_one(tmp_path, command):
+    m = Scoped()
+    model = m.save(tmp_path / "scan.onnx", m.Relu(m.CumSum(m.Sin(m.input(128, 12, 32)), np.array(1))))
+    _, out, _ = command("profile", model, "--target=cpu", "--mode=eager", "--layer-errors")
+    assert re.search(r"That includes the error of \S*CumSum_1", " ".join(out.split()))

@@ -67,6 +67,10 @@ class ErrorTree:
         """Returns the later node whose error includes this node's, if this one's result could not be compared."""
         return self._counted_in.get(layer.repeats[0] if layer.repeats else layer)
 
+    def included_in(self, layer: Layer) -> list[Layer]:
+        """Returns the earlier nodes outside a layer whose error is counted as that layer's."""
+        return [x for x, later in self._counted_in.items() if layer in later.lineage() and layer not in x.lineage()]
+
     @functools.cached_property
     def worst_first(self) -> list[tuple[Layer, LayerError]]:
         """The innermost modules, and the nodes beside modules, from the one that adds most error down."""

@@ -66,7 +66,10 @@ def worst_layer(run: Run) -> tuple[Layer, str] | None:
         return layer, f"{name} gives results that are not finite, even from the reference's inputs."
     if not error.added:
         return None
-    return layer, f"{name} adds the most error, {error_text(error.added)}."
+    sentence = f"{name} adds the most error, {error_text(error.added)}."
+    if earlier := errors.included_in(layer):
+        sentence += f" That includes the error of {tree.short_name(earlier[-1])}, whose result could not be compared."
+    return layer, sentence
 
 
 def kept_layers(run: Run) -> str | None:
