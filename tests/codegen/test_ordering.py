@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import passlens
+from passlens.kernels.dataflow import operand_indices
+from passlens.kernels.problems import find_problems
 from passlens.profile.record import Outcome
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS
+from tests.support.passes import after, kernels
 
 
 def run(m, outputs, target, **options):
@@ -55,16 +58,19 @@ UFUNCS = {"none": lambda old, new: new, "add": np.add, "mul": np.multiply, "max"
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
-    ("reduction", "count", "dtype", "whole_rows"),
+    ("reduction", "count", "dtype", "whole_rows", "deterministic"),
     [
-        ("none", 90, np.float16, True),
-        ("none", 70, np.float32, False),
-        ("add", 100, np.float32, True),
-        ("max", 50, np.int8, False),
-        ("mul", 9, np.float32, True),
+        ("none", 90, np.float16, True, False),
+        ("none", 70, np.float32, False, False),
+        ("add", 100, np.float32, True, False),
+        ("add", 100, np.float32, True, True),
+        ("add", 700, np.int64, False, False),
+        ("add", 60, np.int8, False, False),
+        ("max", 50, np.int8, False, False),
+        ("mul", 9, np.float32, True, False),
     ],
 )
-def test_scatter_by_data(target, reduction, count, dtype, whole_rows):
+def test_scatter_by_data(target, reduction, count, dtype, whole_rows, deterministic):
     m = Model(opset=18)
     data, updates = (m.normal(2, rows, 3, scale=9).astype(dtype) for rows in (41, count))
     places = m.random.integers(-45, 45, (2, count, 1 if whole_rows else 3))
@@ -76,8 +82,44 @@ def test_scatter_by_data(target, reduction, count, dtype, whole_rows):
         if -41 <= place < 41:
             element = outer, place, inner
             expected[element] = UFUNCS[reduction](expected[element], updates[outer, number, inner])
-    (actual,) = run(m, [result], target, pins={"scatter": "v1:tasks=6"})
+    (actual,) = run(m, [result], target, pins={"scatter": "v1:tasks=6"}, deterministic=deterministic)
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-3 if reduction == "add" else 0)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_equal_updates_of_one_element_all_count(target):
+    m = Model(opset=18)
+    places, ones = (m.Expand(m.input(value=x), [3000]) for x in (np.array([2]), np.float32([1])))
+    result = m.ScatterElements(np.zeros(4, np.float32), places, ones, reduction="add")
+    assert run(m, [result], target)[0].tolist() == [0, 0, 3000, 0]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_dropped_update_adds_no_nan(target):
+    m = Model(opset=18)
+    places, updates = np.array([1, 9, -9] * 20), np.float32([1, np.nan, np.inf] * 20)
+    result = m.ScatterElements(
+        m.input(value=np.ones(3, "f4")), m.input(value=places), m.input(value=updates), reduction="add"
+    )
+    assert run(m, [result], target)[0].tolist() == [1, 21, 1]
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_gpu_sums_messages_atomically_unless_it_must_be_deterministic(deterministic):
+    m = Model(opset=18)
+    sources, targets = (m.input(value=m.random.integers(0, 50, shape)) for shape in (400, (400, 1)))
+    messages = m.Gather(m.input(50, 16), sources)
+    result = m.ScatterElements(m.input(50, 16), m.Expand(targets, [400, 16]), messages, reduction="add")
+    names = kernels(after(m, result, deterministic=deterministic))
+    assert ("sort_kernel" in names, "scatter_sum_kernel" in names) == (deterministic, not deterministic)
+    assert deterministic or len(names) == 2
+
+
+def test_the_tuner_spreads_a_scatters_updates_over_all_rows():
+    m = Model(opset=18)
+    places = m.Expand(m.input(value=np.zeros((400, 1), np.int64)), [400, 16])
+    problems = find_problems(after(m, m.ScatterElements(m.input(50, 16), places, m.input(400, 16), reduction="add")))
+    assert [list(operand_indices(x.kernel).values()) for x in problems if "scatter" in x.name] == [[50]]
 
 
 def test_many_constant_indices_of_one_element_need_no_dense_table():

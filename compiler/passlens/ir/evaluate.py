@@ -19,6 +19,7 @@ from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
 from passlens.ir.recurrence import Keeps, Recurrence
 from passlens.ir.relative_dot import RelativeDot
+from passlens.ir.split_sum import ScatterSum
 from passlens.ir.types import Array, DType, TensorType, compact
 
 
@@ -113,7 +114,7 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             return node.op.evaluate(x)
         case Recurrence():
             return _scan(node.op, x, operands[1:])
-        case Scatter() | Append():
+        case Scatter() | ScatterSum() | Append():
             return node.op.evaluate(*operands)
         case ops.Softmax(axes):
             x = _widen(x)

@@ -84,10 +84,14 @@ def is_gathered(kernel: Kernel, number: int) -> bool:
 
 
 def operand_indices(kernel: Kernel) -> dict[int, int]:
-    """Returns the buffers of indices that gather a matmul's operands or a bias, each with the size of its axis."""
+    """Returns the buffers of indices that gather a matmul's operands or a bias, each with the size of its axis.
+
+    Those of a scatter count too, since atomic additions to one address take turns.
+    """
     core = kernel.core
     roots = [core.a, core.b] if isinstance(core, Matmul) else [core.score] if isinstance(core, Attention) else []
-    lookups = (atom for index in indices_under(kernel, roots) for atom in index.atoms() if isinstance(atom, Lookup))
+    indices = [*indices_under(kernel, roots), *(x.index for x in kernel.stores if x.initial_value is not None)]
+    lookups = (atom for index in indices for atom in index.atoms() if isinstance(atom, Lookup))
     found = {at: lookup.extent for lookup in lookups for at in buffers_under(kernel, [lookup.value])}
     types = {at: kernel.buffers[at].dtype for at in found}
     return {at: size for at, size in found.items() if not types[at].is_float and types[at].size > 1}

@@ -17,7 +17,7 @@ from passlens.ir.placement import Domain, gated_pieces, place
 from passlens.ir.recurrence import Recurrence
 from passlens.ir.sensitivity import upstream
 from passlens.ir.slices import SliceType, span
-from passlens.ir.split_sum import SplitSum
+from passlens.ir.split_sum import ScatterSum, SplitSum
 from passlens.ir.types import DType, Shape
 from passlens.kernels import naming
 from passlens.kernels.description import (
@@ -85,9 +85,19 @@ class _Lowering:
             core, self.placed[scan] = lower_recurrence(scan, self.scalars)
             return self._kernel(core)
         (output,), stored = self.body.results, self.fused.results[0]  # any further result is a copy of this output
+        if isinstance(output.op, ScatterSum):
+            return self._scatter_sum(output)
         element = Var("element", stored.size)
         digits = _digits(element, stored.axes, stored.shape)
         self.placed[output] = tuple(digits[axis] for axis in range(output.rank))
+        return self._kernel(Elements(element))
+
+    def _scatter_sum(self, output: Node) -> Kernel:
+        """Describes a scatter that adds atomically. The kernel visits the updates, and not the result's elements."""
+        element = Var("element", output.inputs[1].type.size)
+        position = unflatten(Index.of(element), output.inputs[1].shape)
+        self.placed[output], term = self.scalars.scattered(output, position)
+        self.scalars.define(output, self.placed[output], term)
         return self._kernel(Elements(element))
 
     def _appends(self) -> Kernel:
@@ -276,7 +286,7 @@ class _Lowering:
         if not isinstance(output.op, SplitSum):
             position = self.placed[output]
             value = self.scalars.as_stored(self.scalars.element(output, position), output.dtype)
-            return Store(buffer, offset(position, strides), value)
+            return Store(buffer, offset(position, strides), value, 0.0 if isinstance(output.op, ScatterSum) else None)
         position = self.placed[output.inputs[0]]
         row = [ZERO if axis in output.op.axes else index for axis, index in enumerate(position)]
         return Store(buffer, offset(row, strides), self.scalars.element(output.inputs[0], position), initial_value=0.0)

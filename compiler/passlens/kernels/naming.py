@@ -10,9 +10,10 @@ from passlens.ir.graph import Node, joined_origin
 from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.recurrence import Recurrence
-from passlens.ir.split_sum import SplitSum
+from passlens.ir.split_sum import ScatterSum, SplitSum
 
 _MAX_WORDS = 6
+_Ordering = Sort | Scatter | ScatterSum
 
 
 def op_names(fused: ops.Fused) -> list[str]:
@@ -29,7 +30,7 @@ def kernel_name(fused: ops.Fused) -> str:
     words = list(dict.fromkeys(op_names(fused)))
     if fused.anchor is Anchor.ATTENTION:
         return "attention"
-    if fused.anchor in (Anchor.SORT, Anchor.SCATTER):
+    if _sorts_or_scatters(fused):
         return f"{_sort_or_scatter_node(fused).op.name}_kernel"
     if fused.anchor is Anchor.MATMUL and "sqrt" in words and "div" in words:
         words = _with_folded_norm(words)
@@ -68,9 +69,9 @@ def problem_name(fused: ops.Fused) -> str:
     if fused.anchor is Anchor.SORT:
         node = _sort_or_scatter_node(fused)
         return f"sort {_sizes(node.inputs[0].shape)} k{node.shape[1]}"
-    if fused.anchor is Anchor.SCATTER:
+    if _sorts_or_scatters(fused):
         node = _sort_or_scatter_node(fused)
-        return f"{node.op.name.replace('_', ' ')} {_sizes(node.inputs[2].shape)} into {_sizes(node.shape)}"
+        return f"{node.op.name.replace('_', ' ')} {_sizes(node.inputs[-1].shape)} into {_sizes(node.shape)}"
     shape = fused.results[0].shape
     if fused.anchor is Anchor.REDUCE:
         first = next(node for node in nodes if isinstance(node.op, ops.Reduce | ops.Softmax))
@@ -93,15 +94,19 @@ def anchor_origins(kernel: Node) -> list[str]:
     assert isinstance(kernel.op, ops.Fused)
     computing = [node for node in kernel.op.body.nodes if node.inputs and not isinstance(node.op, views.View)]
     matmuls = [node for node in computing if isinstance(node.op, ops.Contraction)]
-    reductions = [node for node in computing if isinstance(node.op, ops.Reduce | ops.Softmax | Sort | Scatter)]
+    reductions = [node for node in computing if isinstance(node.op, ops.Reduce | ops.Softmax | _Ordering)]
     scans = [node for node in computing if isinstance(node.op, Recurrence)]
     if kernel.op.anchor is Anchor.ATTENTION:
         return list(joined_origin(reductions))
     return list(joined_origin(matmuls or reductions or scans or computing))
 
 
+def _sorts_or_scatters(fused: ops.Fused) -> bool:
+    return any(isinstance(node.op, _Ordering) for node in fused.body.nodes)
+
+
 def _sort_or_scatter_node(fused: ops.Fused) -> Node:
-    return next(node for node in fused.body.nodes if isinstance(node.op, Sort | Scatter))
+    return next(node for node in fused.body.nodes if isinstance(node.op, _Ordering))
 
 
 def _sliding_windows(fused: ops.Fused) -> list[Node]:
@@ -120,10 +125,20 @@ def _idiom(fused: ops.Fused) -> str | None:
     if reduce_ops and _sliding_windows(fused):
         if ops.is_fn(reductions[0].inputs[0], Fn.MUL):
             return "depthwise_conv"
-        return "max_pool" if reduce_ops[0] is ReduceOp.MAX else "average_pool"
+        is_segmented = ops.is_fn(reductions[0].inputs[0], Fn.WHERE)  # as in the rounds of a scatter
+        if reduce_ops[0] is ReduceOp.MAX and not is_segmented:
+            return "max_pool"
+        return "average_pool" if _is_scaled(fused, reductions[0]) else f"window_{reduce_ops[0]}"
     if any(ops.is_fn(node, Fn.SQRT) for node in nodes) and any(isinstance(node.op, views.Broadcast) for node in nodes):
         return {(ReduceOp.SUM, ReduceOp.SUM): "layer_norm", (ReduceOp.SUM,): "rms_norm"}.get(tuple(reduce_ops))
     return None
+
+
+def _is_scaled(fused: ops.Fused, total: Node) -> bool:
+    """Returns whether the kernel goes on to multiply or divide a sum, as it does for a mean."""
+    while (user := fused.body.sole_user(total)) and isinstance(user.op, views.View):
+        total = user
+    return user is not None and (ops.is_fn(user, Fn.DIV) or ops.is_fn(user, Fn.MUL))
 
 
 def _word(node: Node) -> str:

@@ -168,6 +168,14 @@ class Scalars:
         start = self._lookup(self.element(starts, own), cache.shape[axis] - new.shape[axis] + 1)
         return _with(position, axis, position[axis] + start)
 
+    def scattered(self, scatter: Node, position: Position) -> tuple[Position, int]:
+        """Maps a position among a `ScatterSum`'s updates to the position in its result, and to the term added there."""
+        index, update = (self.element(operand, position) for operand in scatter.inputs)
+        row = self._clamped(index, scatter.shape[1])
+        zero = self.add(Literal(self.values[update].dtype, 0))
+        term = self.apply(Fn.WHERE, self.apply(Fn.EQ, row, index), update, zero)
+        return _with(position, 1, Index.of(Lookup(row, scatter.shape[1]))), term
+
     def as_stored(self, number: int, dtype: DType) -> int:
         """Returns the value to write to a tensor of this type: the encoded byte for a coded type, or else the value."""
         if not dtype.is_storage_only:
@@ -220,9 +228,13 @@ class Scalars:
 
     def _lookup(self, index: int, size: int) -> Index:
         """Wraps a negative index and clamps the rest, so that no index leads outside its buffer."""
-        zero, count, last = (self.add(Literal(self.values[index].dtype, number)) for number in (0, size, size - 1))
+        zero, count = (self.add(Literal(self.values[index].dtype, number)) for number in (0, size))
         wrapped = self.apply(Fn.WHERE, self.apply(Fn.LT, index, zero), self.apply(Fn.ADD, index, count), index)
-        return Index.of(Lookup(self.apply(Fn.MIN, self.apply(Fn.MAX, wrapped, zero), last), size))
+        return Index.of(Lookup(self._clamped(wrapped, size), size))
+
+    def _clamped(self, index: int, size: int) -> int:
+        zero, last = (self.add(Literal(self.values[index].dtype, number)) for number in (0, size - 1))
+        return self.apply(Fn.MIN, self.apply(Fn.MAX, index, zero), last)
 
 
 def _with(position: Position, axis: int, index: Index) -> Position:

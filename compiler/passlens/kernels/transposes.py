@@ -13,7 +13,7 @@ def transposed_sides(kernel: Kernel, core: Elements) -> tuple[Var, Var] | None:
 
     The result is contiguous along the columns, and a load is contiguous along the rows.
     """
-    if isinstance(core, Scan):
+    if isinstance(core, Scan) or kernel.accumulates:
         return None
     if kernel.limits:
         return None  # only blocks of consecutive elements can skip a padded graph's padding

@@ -133,7 +133,12 @@ def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> i
         return_if_unneeded(out, core.element, Index.of(Var("block", grid)) * config.block, config.block)
     out.tile(core.element, config.block, None, Index.of(Var("block", grid)))
     hint_shared_indices(out, (store.value for store in out.kernel.stores), core.element, rank=1)
-    store_results(out, out.kernel.stores)
+    if not out.kernel.accumulates:
+        store_results(out, out.kernel.stores)
+        return grid
+    for store in out.kernel.stores:  # each element adds its own term, even if all have the same value and address
+        term = Code(out.value(store.value).text, frozenset([core.element.name]))
+        out.store(store, out.index(out.bound(store.index)), term)
     return grid
 
 
@@ -162,11 +167,11 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
             load_early(out, (store.value for store in out.kernel.stores))
 
     @contextlib.contextmanager
-    def each_column() -> Iterator[None]:
+    def each_column(stores: bool = False) -> Iterator[None]:
         if steps == 1:
             yield
         elif width == 1:
-            unrolled = config.unrolled_steps(steps)
+            unrolled = config.unrolled_steps(steps, stores)
             counter = (
                 f"tl.static_range({steps})"
                 if unrolled == steps
@@ -199,6 +204,6 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
     per_row, per_element = split_stores(out.kernel, core)
     store_results(out, per_row)
     if per_element:
-        with each_column():
+        with each_column(stores=True):
             store_results(out, per_element)
     return grid

@@ -1,7 +1,7 @@
-"""Recognises the indices with which PyTorch exports an assignment to a slice that is the whole tensor.
+"""Recognises the indices with which PyTorch exports an assignment to a slice.
 
-Older transformers build their causal mask so. Where its size varies, the indices are no constant, and a scatter would
-have to sort as many of them as the mask's capacity has elements.
+They list every element of the slice. A table of them would be larger than the tensor, and slow to compute. Where their
+size varies, as in the causal mask of older transformers, a scatter would have to sort them.
 """
 
 from __future__ import annotations
@@ -13,9 +13,44 @@ from passlens.ir import build, ops, views
 from passlens.ir.graph import Node
 from passlens.ir.lengths import Iota
 from passlens.ir.ops import Fn
-from passlens.ir.types import Shape
+from passlens.ir.types import Array, DType, Shape, compact
 
 _NEUTRAL = {Fn.ADD: 0, Fn.MUL: 1}
+
+
+def assigned_slice(data: Node, indices: Node, updates: Node, values: StaticValues) -> Node | None:
+    """Builds a ScatterND without a table, if each part of its indices is known and changes only along its own axis."""
+    parts = _known_parts(indices, values)
+    if len(parts) != indices.rank - 1 or len(parts) < 2:
+        return None
+    is_assigned = build.full((1,) * data.rank, True, DType.BOOL)
+    for axis, part in enumerate(parts):
+        size, along = data.shape[axis], np.moveaxis(part, axis, -1)
+        places = along[(0,) * (part.ndim - 1)]
+        if places.min() < 0 or places.max() >= size or not (compact(along) == places).all():
+            return None
+        updates = _spread(updates, axis, places, size)
+        reached = np.isin(np.arange(size), places).reshape(size, *[1] * (data.rank - axis - 1))
+        is_assigned = is_assigned if reached.all() else build.apply(Fn.AND, is_assigned, build.constant(reached))
+    return build.where(is_assigned, updates, data)
+
+
+def _known_parts(indices: Node, values: StaticValues) -> list[Array]:
+    """Returns the indices along each axis of the data, or nothing if they depend on an input. Broadcasts stay views."""
+    known = [values.get(x) for x in (indices.inputs if indices.op == views.Concat(indices.rank - 1) else [indices])]
+    arrays = [each for each in known if each is not None]
+    return [part for each in arrays for part in np.moveaxis(each, -1, 0)] if len(arrays) == len(known) else []
+
+
+def _spread(updates: Node, axis: int, places: Array, size: int) -> Node:
+    """Moves the updates to their places along an axis. What lies between those is arbitrary."""
+    if (np.diff(places) == 1).all():
+        before, after = [0] * updates.rank, [0] * updates.rank
+        before[axis], after[axis] = int(places[0]), size - 1 - int(places[-1])
+        return build.pad(updates, before, after)
+    sources = np.zeros(size, np.int64)
+    np.maximum.at(sources, places, np.arange(len(places)))
+    return build.take(updates, build.constant(sources), axis)
 
 
 def name_every_element(indices: Node, shape: Shape, values: StaticValues) -> bool:

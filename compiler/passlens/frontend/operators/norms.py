@@ -77,15 +77,30 @@ def group_norm(call: Call) -> Node:
 
 
 @operator("BatchNormalization")
-def batch_norm(call: Call) -> Node:
-    if call.attribute("training_mode", 0):
-        raise Refusal("it is in training mode. Export the model in evaluation mode")
+def batch_norm(call: Call) -> Node | list[Node]:
     x = call[0]
+    if call.attribute("training_mode", 0):
+        if call.static_values.sources(x):
+            raise Refusal("it is in training mode. Export the model in evaluation mode")
+        return _standardised_weights(call)
     gamma, beta, mean, variance = (cast(call[position], x.dtype.compute) for position in range(1, 5))
     scale = mul(gamma, _inverse_root(call, variance))
     shape = (*scale.shape, *(1,) * (x.rank - 1 - scale.rank))
     shift = cast(build.reshape(sub(beta, mul(mean, scale)), shape), x.dtype)
     return add(mul(x, cast(build.reshape(scale, shape), x.dtype)), shift)
+
+
+def _standardised_weights(call: Call) -> list[Node]:
+    """Imports a batch norm of a constant by its own statistics, with which NFNet and BiT standardise filters."""
+    x, momentum = call[0], call.attribute("momentum", 0.9)
+    axes = (0, *range(2, x.rank))
+    result, mean, _ = _standardise(call, x, axes)
+    centred = sub(cast(x, mean.dtype), mean)
+    running = (
+        add(mul(old, momentum), cast(build.reshape(mul(new, 1 - momentum), old.shape), old.dtype))
+        for old, new in ((call[3], mean), (call[4], build.mean(mul(centred, centred), axes)))
+    )
+    return [_affine(result, per_channel(call[1], x.rank), per_channel(call[2], x.rank), x), *running]
 
 
 def lp_norm(x: Node, p: float, total: Callable[[Node], Node]) -> Node:

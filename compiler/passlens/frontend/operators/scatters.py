@@ -11,7 +11,7 @@ import numpy as np
 
 from passlens.frontend.call import Call, operator
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS
-from passlens.frontend.operators.index_grids import name_every_element
+from passlens.frontend.operators.index_grids import assigned_slice, name_every_element
 from passlens.frontend.operators.indexing import flat_positions, wrapped
 from passlens.ir import build, views
 from passlens.ir.build import apply, cast, reshape, where
@@ -121,6 +121,9 @@ def scatter_nd(call: Call) -> Node:
     replaces = call.attribute("reduction", "none") == "none"
     if replaces and varies(*indexed) and name_every_element(indices, indexed, call.static_values):
         return updates
+    is_static = not varies(*data.shape, *updates.shape) and updates.type.size
+    if replaces and is_static and (result := assigned_slice(data, indices, updates, call.static_values)):
+        return result
     count, inner = math.prod(indices.shape[:-1]), math.prod(rest)
     positions = flat_positions(reshape(indices, (1, count, len(indexed))), indexed, outside=-1)
     table, rows = reshape(data, (1, math.prod(indexed), inner)), reshape(updates, (1, count, inner))

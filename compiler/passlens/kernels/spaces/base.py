@@ -87,7 +87,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         return None
 
     def may_not_fit(self, config: ConfigT) -> bool:
-        """Returns whether the config probably exceeds a hardware limit, which only a build can show for certain."""
+        """Returns whether the config probably exceeds a hardware limit or spills, which only a build can show."""
         return False
 
     def is_atomic(self, config: ConfigT) -> bool:
@@ -134,7 +134,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
     def ranked(self) -> list[ConfigT]:
         """Returns all configs from the heuristic's pick down, with the pruned ones last."""
-        return sorted(self.configs(), key=self._rank)
+        return sorted(self._by_estimate, key=self._drawbacks)
 
     def best(self, count: int) -> list[ConfigT]:
         """Returns at least the first `count` configs of `ranked`, without checking every config against every limit."""
@@ -169,11 +169,11 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
         return (self.best_where(is_single) or list(filter(is_single, self.ranked())))[0]
 
-    def _rank(self, config: ConfigT) -> tuple[bool, int, bool, int, float]:
-        """Returns the sort key of a config. If all configs have too much code, the one with the least comes first."""
+    def _drawbacks(self, config: ConfigT) -> tuple[bool, int, bool]:
+        """Returns what outweighs a config's estimate. If all have too much code, the least code comes first."""
         excess = max(self.code_size(config) - MAX_CODE_SIZE, 0)
         is_pruned = self.why_pruned(config) is not None
-        return is_pruned, excess, self.may_not_fit(config), self.precedence(config), self.estimate(config)
+        return is_pruned, excess, self.may_not_fit(config)
 
 
 def why_launch_too_large(blocks: int, threads: int, arch: Architecture) -> SkipReason | None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from passlens.ir import ops
 from passlens.ir.caches import Append
 from passlens.ir.graph import Graph, Node
-from passlens.ir.split_sum import SplitSum
+from passlens.ir.split_sum import AtomicSum
 from passlens.ir.types import DType
 from passlens.ir.views import under_views
 from passlens.passes.analysis.fused_ops import computed_by, fused_nodes, operands_of
@@ -68,4 +68,4 @@ def _may_copy(graph: Graph, tensor: Node) -> bool:
     is_attention = (
         isinstance(producer, ops.Fused) and producer.anchor is ops.Anchor.ATTENTION
     )  # it stores a KV cache once
-    return not is_attention and not isinstance(computed_by(tensor).op, SplitSum | Append)
+    return not is_attention and not isinstance(computed_by(tensor).op, AtomicSum | Append)

@@ -19,6 +19,7 @@ from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.quantisation import dequantises_bytes, is_quantised_weight
 from passlens.ir.recurrence import Recurrence
+from passlens.ir.split_sum import ScatterSum
 from passlens.ir.types import DType, Shape, compact
 from passlens.passes.analysis.biases import score_operands
 from passlens.passes.analysis.fused_ops import matrix_operands
@@ -117,7 +118,7 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
     """Returns whether the node should be computed inside the kernels that read it, instead of being stored."""
     if is_quantised_weight(node):
         return True  # a kernel of its own would store the weights as floats
-    if isinstance(node.op, Recurrence):
+    if isinstance(node.op, Recurrence | ScatterSum):
         return False
     if any(copies.index > _MAX_INDEX_COPIES for copies in readers.values()):
         return False
@@ -148,10 +149,13 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
 
 
 def _is_costly(node: Node) -> bool:
-    """Returns whether the node is too slow to repeat. A norm's 1 / sqrt counts whole, so that its result is stored."""
+    """Returns whether the node is too slow to repeat.
+
+    A norm's 1 / sqrt counts whole, so that its result is stored. A pass adds a copy for the same purpose.
+    """
     if ops.is_fn(node, Fn.DIV) and build.uniform_value(node.inputs[0]) is not None:
         node = node.inputs[1]
-    return isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
+    return isinstance(node.op, ops.Pointwise) and node.op.fn in (*ops.TRANSCENDENTAL, Fn.COPY)
 
 
 def _widens_an_input(node: Node) -> bool:

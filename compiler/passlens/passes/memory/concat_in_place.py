@@ -18,7 +18,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.lengths import lengths_of
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.slices import Assembled, SliceType
-from passlens.ir.split_sum import SplitSum
+from passlens.ir.split_sum import AtomicSum
 from passlens.ir.types import TensorType
 from passlens.passes.analysis.fused_ops import computed_by, fused_nodes, operands_of
 from passlens.passes.base import Context
@@ -162,7 +162,7 @@ def _rejoined(parts: Sequence[Node], axis: int) -> list[Node]:
 
 def _may_be_a_slice(graph: Graph, tensor: Node, whole: TensorType) -> bool:
     """Returns whether a tensor is a kernel's result in the whole's type and layout, and need not be dense."""
-    if not isinstance(tensor.op, ops.Get) or tensor in graph.results or isinstance(computed_by(tensor).op, SplitSum):
+    if not isinstance(tensor.op, ops.Get) or tensor in graph.results or isinstance(computed_by(tensor).op, AtomicSum):
         return False
     kernels = (node.op for node in (*tensor.inputs, *graph.users[tensor]))
     if not all(isinstance(op, ops.Fused) and op.anchor not in (Anchor.SORT, Anchor.SCATTER) for op in kernels):

@@ -22,7 +22,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.lengths import lengths_of
 from passlens.ir.quantisation import Dequantise
 from passlens.ir.sensitivity import angle_operands, compared_operands, kept_operands, linear_operands, upstream
-from passlens.ir.split_sum import SplitSum
+from passlens.ir.split_sum import AtomicSum
 from passlens.ir.types import DType, TensorType
 from passlens.ir.views import Concat, Take, View, under_gathers, under_views
 from passlens.passes.analysis.biases import gather_indices, small_biases
@@ -53,7 +53,7 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
             if inner in kept or may_be_large(inner, large_inside) or adds_large_offset(inner, operands):
                 large_inside.add(inner)
         for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
-            if isinstance(output.op, SplitSum) or fused.anchor is ops.Anchor.SCATTER:
+            if isinstance(output.op, AtomicSum) or fused.anchor is ops.Anchor.SCATTER:
                 large.add(result)
                 in_half.discard(result)  # sums in memory stay in float32 or float64, whatever reads them
             elif output in large_inside:

@@ -1,7 +1,8 @@
-"""Turns a scatter into a sort and gathers, on platforms whose threads cannot apply updates in order.
+"""Rewrites scatters for platforms whose threads cannot apply updates in order.
 
-The updates are sorted by destination, and each element then finds its own updates by binary search. That takes n log n
-steps for any indices, type and reduce op. It needs no atomics, so the result is the same in every run.
+A sum adds its updates atomically. Any other scatter, and a sum under `--deterministic`, sorts the updates by
+destination, and each element then finds its own by binary search. That takes n log n steps for any indices, type and
+reduce op, and gives the same result in every run.
 """
 
 from __future__ import annotations
@@ -11,18 +12,20 @@ from passlens.ir.build import apply, cast, reshape, where
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import Scatter, pick, scatter_as_gather, sort
+from passlens.ir.split_sum import ScatterSum
 from passlens.ir.types import DType
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 _FEW_UPDATES = 32  # up to this many, each element simply checks every update
+_ATOMIC_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
 _RADIX = 32  # the most terms that one round of the scan combines
 
 
 def expand_scatters(graph: Graph, context: Context) -> Graph:
     if context.traits.scatters_in_order or not any(isinstance(node.op, Scatter) for node in graph.nodes):
         return graph
-    return rewrite(graph, context, scatter_by_comparing, scatter_by_sorting)
+    return rewrite(graph, context, scatter_by_comparing, scatter_atomically, scatter_by_sorting)
 
 
 @rule(Scatter, "scatter_of_few")
@@ -34,6 +37,14 @@ def scatter_by_comparing(node: Node, op: Scatter, rewriter: Rewriter) -> Node | 
         return None
     hit = apply(Fn.EQ, reshape(indices, (outer, 1, count, index_width)), build.iota((1, data.shape[1], 1, 1), 1))
     return scatter_as_gather(data, where(hit, build.iota((1, 1, count, 1), 2), -1), updates, op.reduce_op)
+
+
+@rule(Scatter, "scatter_atomically")
+def scatter_atomically(node: Node, op: Scatter, rewriter: Rewriter) -> Node | None:
+    data, indices, updates = node.inputs
+    if op.reduce_op is not ReduceOp.SUM or node.dtype not in _ATOMIC_TYPES or rewriter.context.options.deterministic:
+        return None
+    return build.add(data, Node(ScatterSum(data.shape[1]), [build.broadcast(indices, updates.shape), updates]))
 
 
 @rule(Scatter, "scatter_by_sorting")
@@ -54,7 +65,7 @@ def scatter_by_sorting(node: Node, op: Scatter, rewriter: Rewriter) -> Node:
     is_reached = by_element(apply(Fn.EQ, _take(ranked, last), own))
     if op.reduce_op is None:
         return where(is_reached, pick(updates, by_element(_take(order, last))), data)
-    terms = build.swap_last(pick(updates, by_element(order)))
+    terms = build.swap_last(apply(Fn.COPY, pick(updates, by_element(order))))  # each is read many times
     totals = build.swap_last(_segmented_scan(terms, reshape(ranked, (outer, index_width, count)), op.reduce_op))
     return where(is_reached, apply(op.reduce_op.fn, data, pick(totals, by_element(last))), data)
 

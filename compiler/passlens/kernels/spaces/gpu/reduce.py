@@ -18,7 +18,7 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 
 _SHORT_SUM, _SMALL_WINDOW = 64, 9
 _BLOCK_START = 0.8  # an H100 starts a block on a multiprocessor every 0.1 us, which limits a norm of short rows
-_UNROLLED_WHOLE, _UNROLLED_AT_ONCE = 64, 8  # loop steps, where each thread reduces whole rows
+_UNROLLED_WHOLE, _STORED_WHOLE, _UNROLLED_AT_ONCE = 64, 16, 8  # loop steps, where each thread reduces whole rows
 # The time of Triton's layout passes grows with the square of a block's loads. Where a step has few loads, the limit on
 # code size is enough to bound that.
 _MANY_LOADS_IN_A_STEP, _MAX_UNROLLED_LOADS = 8, 128
@@ -50,11 +50,14 @@ class ReduceConfig(GpuConfig, frozen=True):
             return 1
         return min(self.columns or power_of_two(extent), power_of_two(extent))
 
-    def unrolled_steps(self, extent: int) -> int:
-        """Returns how many steps along a row are unrolled, so that their loads are in flight together."""
+    def unrolled_steps(self, extent: int, stores: bool = False) -> int:
+        """Returns how many steps along a row are unrolled, so that their loads are in flight together.
+
+        A loop that `stores` is unrolled less. Triton's layout passes visit the whole sum again for each store.
+        """
         if self.width(extent) > 1:
             return 1
-        return extent if extent <= _UNROLLED_WHOLE else _UNROLLED_AT_ONCE
+        return extent if extent <= (_STORED_WHOLE if stores else _UNROLLED_WHOLE) else _UNROLLED_AT_ONCE
 
     def windows(self, kernel: Kernel) -> int:
         """Returns the windows in each of a line's equal strips, or 0 if the kernel cannot use strips."""
@@ -89,7 +92,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
     config_type = ReduceConfig
     _MAX_PER_THREAD = 64
     _MAX_SERIAL_STEPS = 512
-    _MAX_STRIP_TERMS, _MAX_WHOLE_STRIP_TERMS = 128, 400
+    _MAX_STRIP_TERMS, _MAX_WHOLE_STRIP_TERMS = 128, 800  # the second counts each of a thread's channels
 
     def configs(self) -> Iterator[ReduceConfig]:
         for rows, warps in ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (4, 4), (8, 4), (16, 4), (64, 4), (256, 4)):
@@ -145,7 +148,9 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
             return ceil_div(columns, width) * (4 * waves + per_thread / 8 + sectors / 128) + math.log2(config.warps)
         contiguous = min(config.rows if self._across else width, 32)
         step = (4 + per_thread * math.sqrt(32 / contiguous) / 2) * (4 if self._across else 1)
-        starts = _BLOCK_START * ceil_div(rows, config.rows) / self.arch.units
+        # Without a store for each element, as in the tail of split-KV attention, taller tiles were slower on an H100.
+        is_norm = any(map(self.core.is_per_element, self.kernel.stores))
+        starts = _BLOCK_START * ceil_div(rows, config.rows if is_norm else min(config.rows, 8)) / self.arch.units
         return waves * (ceil_div(columns, width) * step + math.log2(config.warps)) + starts
 
     def _distance_from_best_strips(self, config: ReduceConfig) -> float:
@@ -234,7 +239,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
             return SkipReason(SkipKind.POOR_FIT, "whole windows need an even number of channels in each thread")
         terms, limit = windows * self.core.overlapping.taps, self._MAX_STRIP_TERMS
         if config.takes_whole_windows(self.kernel):
-            terms, limit = windows * self.core.column.extent, self._MAX_WHOLE_STRIP_TERMS
+            terms = windows * self.core.column.extent
+            limit = self._MAX_WHOLE_STRIP_TERMS // config.vector(self.core.overlapping.channels, self.arch.lanes)
         if self._loads_in_a_step >= _MANY_LOADS_IN_A_STEP and terms * self._loads_in_a_step > _MAX_UNROLLED_LOADS:
             reason = f"a strip would unroll {terms * self._loads_in_a_step} loads; the limit is {_MAX_UNROLLED_LOADS}"
             return SkipReason(SkipKind.TOO_MUCH_CODE, reason)
