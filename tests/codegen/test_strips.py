@@ -117,3 +117,18 @@ def test_strips_are_not_built_where_windows_do_not_overlap(tmp_path):
     (strips,) = (candidate for candidate in problem.candidates if "strip" in candidate.config)
     assert strips.outcome is Outcome.PRUNED
     assert strips.reason == "strips need overlapping windows, as in pooling or a depthwise convolution"
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("columns", [0, 1])
+@pytest.mark.parametrize(("width", "dilation", "has_strips"), [(14, 2, True), (21, 3, True), (13, 2, False)])
+def test_dilated_windows_share_loads_if_the_dilation_divides_the_line(width, dilation, has_strips, columns, target):
+    def build(m):
+        x, spread = image(m, 2, 6, 9, width), {"dilations": [dilation] * 2, "pads": [dilation] * 4}
+        return m.Relu(m.Conv(x, m.weights(6, 1, 3, 3), m.normal(6), group=6, **spread))
+
+    run = check(Case(build), target, pins=pinned(4, rows=128, columns=columns) if has_strips else {})
+    blocks = run.problems[-1].winner.grid
+    assert (
+        blocks == -(-2 * 9 * 2 * dilation * 6 // 128) if has_strips else "strip" not in run.problems[-1].winner.config
+    )

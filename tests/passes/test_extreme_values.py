@@ -255,7 +255,7 @@ def check_finite_results(build, target, precision="native", **options):
     ],
 )
 def test_an_infinity_reaches_only_the_outputs_that_depend_on_it(build, target, monkeypatch):
-    monkeypatch.setattr(prepare_convolutions, "_MANY_PIXELS", 1)
+    monkeypatch.setattr(prepare_convolutions, "_LEAST_PIXELS", 1)
     check_finite_results(build, target)
 
 

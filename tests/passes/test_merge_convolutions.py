@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+import passlens
 from passlens.ir import ops, views
 from passlens.passes.conv.merge_convolutions import merge_convolutions
 from passlens.passes.conv.reorder_pools import reorder_pools
@@ -74,6 +75,17 @@ def test_other_siblings_stay_apart(build):
 def test_a_pool_that_shrinks_the_image_goes_first(attributes, convolved):
     m = Model()
     assert shapes(after(m, transition(m, **attributes), reorder_pools), ops.Conv) == [(convolved, 16)]
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_an_infinite_weight_meets_the_mean_and_not_its_terms(is_constant):
+    m = Model()
+    x = m.input(value=np.tile(np.float32([[3, -1], [-1, 3]]), (1, 2, 2, 2)))
+    filters = np.float32([np.inf, 1]).reshape(1, 2, 1, 1)
+    pooled = m.AveragePool(x, kernel_shape=[2, 2], pads=[0, 0, 1, 1])
+    model = m.proto(m.Conv(pooled, filters if is_constant else m.input(value=filters)))
+    (result,) = passlens.compile(model, "cpu", "eager").run(m.feeds).values()
+    assert np.isposinf(result).all()
 
 
 @pytest.mark.parametrize("target", TARGETS)

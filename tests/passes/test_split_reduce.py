@@ -2,9 +2,12 @@
 
 import pytest
 
+from passlens.kernels.problems import find_problems
 from passlens.passes.fusion import split_reduce
+from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
 from tests.support.image_graphs import image
+from tests.support.passes import after
 
 
 def pooled_between_group_norms(m, groups):
@@ -44,3 +47,15 @@ def test_a_global_maximum_is_taken_in_blocks(target):
         return m.GlobalMaxPool(x), m.ArgMax(m.Reshape(x, [1, 3, -1]), axis=2)
 
     assert "reduce max 3x5x2048" in [problem.name for problem in check(Case(peaks), target).problems]
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_norm_after_a_depthwise_convolution_reads_its_image_in_memory_order(target):
+    def build(m):
+        x = m.Conv(m.Conv(m.input(1, 4, 601), m.weights(16, 4, 1)), m.weights(16, 1, 3), group=16, pads=[1, 1])
+        return m.Conv(m.GroupNormalization(x, m.normal(16), m.normal(16), num_groups=1), m.weights(8, 16, 1))
+
+    check(Case(build, opset=21), target)
+    m = Model(21)
+    (sums,) = (x.kernel for x in find_problems(after(m, build(m))) if x.name == "reduce sum 1x5x2048")
+    assert sums.main_load.index.stride(sums.core.column) == 1

@@ -67,3 +67,26 @@ def test_mixing_an_odd_number_of_tokens_copies_nothing(target, monkeypatch):
     monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
     monkeypatch.setattr(align_products, "_LEAST_WORK", 1)
     check(Case(token_mixing, kernels=7), target, precision="fp16")
+
+
+def shuffled(m):
+    x = m.Relu(m.Conv(m.input(2, 4, 5, 6), m.weights(32, 4, 1, 1)))
+    x = m.Reshape(m.Transpose(m.Reshape(x, [2, 2, 16, 5, 6]), perm=[0, 2, 1, 3, 4]), [2, 32, 5, 6])
+    return m.Conv(x, m.weights(24, 32, 1, 1))
+
+
+def with_given_filters(m):
+    x = m.Relu(m.Conv(m.input(2, 4, 5, 6), m.weights(16, 4, 1, 1)))
+    return m.Conv(x, m.input(value=m.weights(12, 8, 3, 3)), group=2, pads=[1] * 4)
+
+
+def channels_last(m):
+    return m.Conv(m.Relu(m.Conv(m.input(2, 4, 5, 6), m.weights(16, 4, 1, 1))), m.weights(8, 16, 3, 3))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(("build", "copies"), [(shuffled, 1), (with_given_filters, 1), (channels_last, 0)])
+def test_a_convolution_gets_channels_last_operands(build, copies, target, monkeypatch):
+    monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
+    run = check(Case(build), target)
+    assert sum(span.rewrites.get("copy_operand", 0) for span in run.spans) == copies

@@ -5,7 +5,7 @@ from __future__ import annotations
 # No program can be made without these.
 REQUIRED_PASSES = {
     "eliminate_dead_code": "Removes unused nodes.",
-    "expand_scatters": "Turns GPU scatters into sorts and gathers, avoiding atomics.",
+    "expand_scatters": "Turns GPU scatters into atomic additions, or sorts and gathers.",
     "fold_constants": "Computes constant expressions, and removes empty tensors.",
     "normalise": "Rewrites log(softmax) and small powers into accurate forms.",
     "set_precision": "Applies --precision to matmuls and convolutions.",
@@ -48,7 +48,7 @@ OPTIONAL_PASSES = {
     "fuse_gathers": "Reads matmuls' gathered operands in place.",
     "copy_returned_factors": "Gives tensor cores low-precision copies of outputs, like KV caches.",
     "choose_layouts": "Chooses memory layouts: channels-last images, K-contiguous weights.",
-    "copy_strided_operands": "Makes strided matmul operands contiguous.",
+    "copy_strided_operands": "Makes strided matmul and convolution operands contiguous.",
     "narrow_storage": "Stores intermediates in fp16 or bf16 where safe.",
     "shorten_quantisers": "Makes Q/DQ arithmetic cheaper, and lets similar layers share kernels.",
     "share_kernels": "Lets an unrolled loop's steps share kernels.",
@@ -60,7 +60,7 @@ OPTIONAL_PASSES = {
 # These trade one cost for another, so only a measurement can tell. They run with `--add-pass`, or if max keeps them.
 EXTRA_PASSES = {
     "fold_norms": "Folds layer and RMS norms into matmuls.",
-    "fold_upsampling": "Folds 2x nearest-neighbour upsampling into 3x3 convolutions.",
+    "fold_upsampling": "Folds 2x nearest-neighbour upsampling into 3x3 convolutions, even small ones.",
     "split_joined_images": "Convolves a concatenation's parts separately.",
 }
 

@@ -54,11 +54,17 @@ def overlapping_windows(
     """Describes the windows, if neighbours along the second-innermost row axis share some of their loads.
 
     It also returns the column axes, with the one of those taps last. In a row-major image, the neighbours lie above
-    each other, and each column of pixels takes the place of a channel.
+    each other, and each column of pixels takes the place of a channel. A dilated window shares its loads with the one a
+    whole dilation further on, so the pixels between count as channels too.
     """
-    for tap in reversed(columns) if len(rows) > 1 else ():
-        along, channel = rows[-2:]
+    if len(rows) < 2:
+        return None, columns
+    along, channel = rows[-2:]
+    for tap in reversed(columns):
         if 0 < strides[along] < strides[tap] * shape[tap] and strides[along] % strides[tap] == 0:
             windows = OverlappingWindows(shape[along], shape[channel], shape[tap], strides[along] // strides[tap])
             return windows, [*(axis for axis in columns if axis != tap), tap]
+    dilation, rest = divmod(strides[columns[-1]], strides[along]) if strides[along] else (0, 0)
+    if 1 < dilation < shape[along] and not rest and shape[along] % dilation == 0 and shape[columns[-1]] > 1:
+        return OverlappingWindows(shape[along] // dilation, shape[channel] * dilation, shape[columns[-1]], 1), columns
     return None, columns

@@ -4,6 +4,9 @@
 
 Two of any three neighbouring upsampled pixels are the same, so their taps are added at compile time. Which two depends
 on whether the output pixel is even or odd along each axis. Each such phase becomes one group.
+
+The filters grow to 16/9 of their size. On a GPU, `prepare_convolutions` does this where the image is large enough to
+repay that. The extra pass does it everywhere.
 """
 
 from __future__ import annotations
@@ -13,12 +16,14 @@ import itertools
 import numpy as np
 from msgspec.structs import replace
 
-from passlens.ir import build, ops, views
+from passlens.ir import build, codes, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import axis_variables
 from passlens.passes.base import Context
+from passlens.passes.conv.pixel_shuffle import shuffled_pixels
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
+_MANY_PIXELS, _MANY_FILTERS = 2048, 32
 # For an even and for an odd output pixel, this says which of the three taps fall on each of two input pixels.
 _MERGED_TAPS = np.array([[[1, 0, 0], [0, 1, 1]], [[1, 1, 0], [0, 0, 1]]], np.float32)
 
@@ -28,11 +33,23 @@ def fold_upsampling(graph: Graph, context: Context) -> Graph:
 
 
 @rule(ops.Conv, "convolve_phases")
+def fold_large_upsampling(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+    filters, context = node.shape[1], rewriter.context
+    is_large = node.type.size >= _MANY_PIXELS * filters and filters >= _MANY_FILTERS
+    is_wanted = context.traits.has_tensor_cores and "fold_upsampling" not in context.options.skip_passes
+    return _by_phases(node, op) if is_large and is_wanted else None
+
+
+@rule(ops.Conv, "convolve_phases")
 def convolve_before_upsampling(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+    return _by_phases(node, op)
+
+
+def _by_phases(node: Node, op: ops.Conv) -> Node | None:
     x, w = node.inputs
     weights, rank = ops.value_of(w), len(op.strides)
     is_plain = set(w.shape[2:]) == {3} and {*op.strides, *op.dilations, *op.before, *op.after, op.groups} == {1}
-    if weights is None or not is_plain or (small := _before_upsampling(x)) is None:
+    if weights is None or op.operands.are_8_bit or not is_plain or (small := _before_upsampling(x)) is None:
         return None
     (batch, channels, *space), phases, ones = small.shape, 2**rank, (1,) * rank
 
@@ -40,7 +57,10 @@ def convolve_before_upsampling(node: Node, op: ops.Conv, rewriter: Rewriter) -> 
     for phase in itertools.product(_MERGED_TAPS, repeat=rank):
         merged = weights
         for taps in phase:
-            merged = np.tensordot(merged, taps, (2, 1))  # this moves the axis to the end
+            with np.errstate(all="ignore"):
+                merged = np.tensordot(merged, taps, (2, 1))  # this moves the axis to the end
+        if not np.abs(merged).max() < codes.largest(op.operands.dtype):
+            return None  # the sum of some taps would overflow
         filters.append(merged.astype(weights.dtype))
     # Each phase reads the padded image at its own offset.
     reach = tuple(size + 1 for size in space)
@@ -48,11 +68,7 @@ def convolve_before_upsampling(node: Node, op: ops.Conv, rewriter: Rewriter) -> 
     shifted = build.move_axis(build.reshape(shifted, (batch, channels, phases, *reach)), 2, 1)
     grouped = replace(op, before=(0,) * rank, after=(0,) * rank, groups=phases)
     image = build.reshape(shifted, (batch, phases * channels, *reach))
-    conv = Node(grouped, [image, build.constant(np.concatenate(filters))])
-
-    apart = build.reshape(conv, (batch, *(2,) * rank, w.shape[0], *space))
-    pairs = (axis for number in range(rank) for axis in (rank + 2 + number, 1 + number))
-    return build.reshape(build.transpose(apart, (0, rank + 1, *pairs)), node.shape)
+    return shuffled_pixels(Node(grouped, [image, build.constant(np.concatenate(filters))]), (2,) * rank)
 
 
 def _before_upsampling(image: Node) -> Node | None:

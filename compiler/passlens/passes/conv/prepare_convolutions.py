@@ -1,10 +1,14 @@
 """Rewrites the convolutions that would make poor implicit GEMMs.
 
-These are depthwise convolutions, those with small groups or few filters, those that read a model input, and those
-before a pixel shuffle.
+These are depthwise convolutions, those with small groups or few filters, those that read a model input, those
+before a pixel shuffle, and large ones after an upsampling.
 """
 
 from __future__ import annotations
+
+import itertools
+import math
+from fractions import Fraction
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,24 +17,29 @@ from passlens.ir import build, ops
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import is_quantised_weight
+from passlens.ir.types import Shape
 from passlens.ir.views import under_views
 from passlens.passes.base import Context
-from passlens.passes.conv.pixel_shuffle import order_filters_by_phase
+from passlens.passes.conv.fold_upsampling import fold_large_upsampling
+from passlens.passes.conv.pixel_shuffle import order_filters_by_phase, shuffled_pixels
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import dequantised_value, evaluate_constant
 
 _GROUP_WIDTH = 32  # merged groups have at most this many channels and filters
-_FEW_FILTERS, _MANY_PIXELS = 32, 1 << 16
+_MOST_FILTERS, _LEAST_PIXELS = 64, 1 << 15  # of a convolution that computes several pixels as one
+_MOST_TAPS = 64
+_WIDENINGS = (1, 2, 4)
 
 
 def prepare_convolutions(graph: Graph, context: Context) -> Graph:
     return rewrite(
         graph,
         context,
+        fold_large_upsampling,
         depthwise_as_reduction,
         merge_small_groups,
         pad_input_image,
-        pair_output_pixels,
+        widen_output_pixels,
         order_filters_by_phase,
         evaluate_constant,
     )
@@ -38,9 +47,13 @@ def prepare_convolutions(graph: Graph, context: Context) -> Graph:
 
 @rule(ops.Conv, "depthwise_as_reduction")
 def depthwise_as_reduction(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
-    """Turns a depthwise convolution into a sum over windows, since it has no matrix to multiply."""
+    """Turns a depthwise convolution into a sum over windows, since it has no matrix to multiply.
+
+    A small filter on an image of one channel, such as a blur, counts as depthwise too.
+    """
     x, w = node.inputs
-    if op.groups == 1 or w.shape[1] > 1:
+    is_small_filter = w.shape[0] == 1 and w.type.size <= _MOST_TAPS and not op.operands.are_8_bit
+    if w.shape[1] > 1 or (op.groups == 1 and not is_small_filter):
         return None
     # Quantised weights are dequantised now. They are few, and the kernel would dequantise them for every pixel.
     return build.conv_as_reduction(x, build.constant(dequantised_value(w)) if is_quantised_weight(w) else w, op)
@@ -78,29 +91,38 @@ def merge_small_groups(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | N
 
 
 @rule(ops.Conv, "widen_pixels")
-def pair_output_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
-    """Computes two neighbouring output pixels as one pixel with twice the filters.
+def widen_output_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+    """Computes a block of neighbouring output pixels as one pixel, with the filters of them all.
 
-    The two share most of their inputs, which are then loaded once.
+    The neighbours share most of their inputs, which are then loaded once.
     """
     x, w = node.inputs
-    weights, filters = ops.value_of(w), w.shape[0]
-    if weights is None or not rewriter.context.traits.has_tensor_cores or op.groups > 1:
+    weights = ops.value_of(w)
+    if weights is None or not rewriter.context.traits.has_tensor_cores or op.groups > 1 or max(op.strides) > 1:
         return None
-    if filters > _FEW_FILTERS or node.type.size // filters < _MANY_PIXELS:
+    block = _block_of_pixels(node, op)
+    if max(block) == 1:
         return None
-    suitable = [
-        axis
-        for axis, (size, tap) in enumerate(zip(node.shape[2:], w.shape[2:], strict=True))
-        if size % 2 == 0 and tap > 2 and op.strides[axis] == op.dilations[axis] == 1
-    ]
-    if not suitable or max(op.strides) > 1:
-        return None
-    axis = 2 + suitable[-1]
     shifted = [
-        np.pad(weights, [(shift, 1 - shift) if each == axis else (0, 0) for each in range(w.rank)]) for shift in (0, 1)
+        np.pad(
+            weights, [(0, 0), (0, 0), *((shift, side - 1 - shift) for shift, side in zip(shifts, block, strict=True))]
+        )
+        for shifts in np.ndindex(block)
     ]
-    strides = tuple(2 if each == axis else 1 for each in range(2, w.rank))
-    pairs = Node(ops.sparse(replace(op, strides=strides)), [x, build.constant(np.concatenate(shifted))])
-    apart = build.reshape(pairs, (x.shape[0], 2, filters, *pairs.shape[2:]))
-    return build.reshape(build.move_axis(apart, 1, axis + 1), node.shape)
+    widened = Node(ops.sparse(replace(op, strides=block)), [x, build.constant(np.concatenate(shifted))])
+    return shuffled_pixels(widened, block)
+
+
+def _block_of_pixels(conv: Node, op: ops.Conv) -> Shape:
+    """Returns the sides of the block of output pixels that needs the fewest loads for each of them."""
+    (filters, _, *taps), sizes = conv.inputs[1].shape, conv.shape[2:]
+    most = max(min(_MOST_FILTERS // filters, conv.type.size // filters // _LEAST_PIXELS), 1)
+    sides = (
+        [side for side in _WIDENINGS if side == 1 or (size % side == 0 and tap > 2 and dilation == 1)]
+        for size, tap, dilation in zip(sizes, taps, op.dilations, strict=True)
+    )
+    blocks = (block for block in itertools.product(*sides) if math.prod(block) <= most)
+    return min(
+        blocks,
+        key=lambda block: math.prod(Fraction(tap + side - 1, side) for tap, side in zip(taps, block, strict=True)),
+    )

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
+from passlens.ir.quantisation import is_quantised_weight
 from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.conv.matching import conv_and_bias, is_pointwise_conv
@@ -47,7 +49,7 @@ def convolve_before_pool(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node |
     pool = _match_pool(pooled, rewriter) if is_pointwise_conv(node) and rewriter.used_once(pooled) else None
     if pool is None or _pixels(pool.x) > _pixels(node) or 2 * node.shape[1] > pooled.shape[1]:
         return None
-    return pool.of(Node(op, [pool.x, w]))
+    return pool.of(Node(op, [pool.x, w])) if _is_finite(w) else None
 
 
 @rule(ops.Elementwise, "pool_before_convolution")
@@ -60,11 +62,17 @@ def pool_before_convolution(node: Node, op: ops.Elementwise, rewriter: Rewriter)
     x, w = conv.inputs
     shrinkage, taps = _pixels(x) // _pixels(node), math.prod(pool.window.taps)
     is_mean = pool.counts.size == 1 and math.isclose(pool.counts.item(), taps if pool.fn is Fn.DIV else 1 / taps)
-    if shrinkage < 2 or x.shape[1] > shrinkage * conv.shape[1] or not is_mean:
+    if shrinkage < 2 or x.shape[1] > shrinkage * conv.shape[1] or not (is_mean and _is_finite(w)):
         return None
     result = Node(conv.op, [pool.of(x), w])
     shift = ops.value_of(bias) if bias else None
     return result if shift is None else build.add(result, build.constant(compact(shift)))
+
+
+def _is_finite(filters: Node) -> bool:
+    """Returns whether the filters are finite constants. An infinite one gives NaN in one order and not in the other."""
+    value = ops.value_of(filters)
+    return is_quantised_weight(filters) if value is None else bool(np.isfinite(value).all())
 
 
 def _pixels(image: Node) -> int:

@@ -93,7 +93,7 @@ def _long_sums(graph: Graph, node: Node, traits: Traits) -> _Sums | None:
         return None
     if (terms < MIN_TERMS and not is_in_convolution) or (producer is None and blocks >= traits.enough_rows):
         return None
-    follows_convolution = nearest is not None and isinstance(nearest.op, ops.Conv)
+    follows_convolution = is_over_pixels or (nearest is not None and isinstance(nearest.op, ops.Conv))
     return _Sums(node, squares, producer is not None, follows_convolution)
 
 
@@ -200,7 +200,7 @@ def _reads_groups_of_channels(sums: _Sums, image: Node) -> bool:
     """Returns whether a kernel of its own sums groups of a channels-last image's channels, as for a group norm."""
     assert isinstance(sums.total.op, ops.Reduce)
     x, *views_before = _chain(sums.total)
-    is_grouped = x.rank == 3 and sums.total.op.axes == (2,) and image.rank > 3 and x.shape[0] == image.shape[0]
+    is_grouped = x.rank == 3 and sums.total.op.axes == (2,) and image is not x and x.shape[0] == image.shape[0]
     only_reshapes = all(isinstance(view.op, views.Reshape) for view in (x, *views_before)[:-1])
     return (
         sums.is_channels_last

@@ -8,16 +8,19 @@ transposed or strided operand can make it ten times slower. The pass has two rem
 - Otherwise a pointwise kernel copies the operand once, if the matmul would load it often enough to repay that. If
   K is stored in short runs, as in a flattened channels-first image, the copy and the weights take the reverse order.
   The copy is then a transpose, which is done in tiles.
+
+A convolution's operand gets a channels-last copy in the same way, as after a channel shuffle or for filters that are an
+input of the model.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
-from passlens.ir.index import Digit, Index, Var, axis_variables, offset
+from passlens.ir.index import Digit, Index, Var, axis_variables, offset, unflatten
 from passlens.ir.ops import VECTOR_BYTES, VECTOR_ELEMENTS
 from passlens.ir.types import Array, TensorType
 from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
@@ -36,12 +39,17 @@ def copy_strided_operands(graph: Graph, context: Context) -> Graph:
     if not context.traits.has_tensor_cores:
         return graph
     strided = {kernel: found for kernel, fused in fused_nodes(graph) if (found := _strided_operands(kernel, fused))}
-    if not strided:
+    images = {kernel: sides for kernel, fused in fused_nodes(graph) if (sides := _strided_images(kernel, fused))}
+    if not (strided or images):
         return graph
     new = Rebuilder(graph)
-    for kernel in new.walk(strided):
+    for kernel in new.walk(strided.keys() | images.keys()):
         edited = EditedKernel(kernel, new.operands(kernel))
-        for operand in strided[kernel]:
+        for conv, side in images.get(kernel, ()):
+            image = conv.inputs[side]
+            edited.set_operand(conv, side, edited.stored_apart(image, image.type.with_innermost(1)))
+            context.rewrites["copy_operand"] += 1
+        for operand in strided.get(kernel, ()):
             weights = _own_weights(graph, kernel, operand)
             if weights is not None and operand.in_order(operand.stored_order).is_in_vectors:
                 _reorder_k(operand, operand.stored_order, weights, edited)
@@ -68,23 +76,15 @@ class _Operand:
         self._axes = {variable: len(batch) + (variable is column) for variable in (self.k, other)}
         position = (*axis_variables(batch), Index.of(row), Index.of(column))
         self.address = offset(views.source_of(self.node, position)[1], stored.strides)
-        self._vector = VECTOR_BYTES if stored.dtype.size == 1 else VECTOR_ELEMENTS
+        self._vector = _vector_size(stored)
 
     @property
     def is_in_vectors(self) -> bool:
-        return any(map(self._has_vectors_along, self._axes))
-
-    def _has_vectors_along(self, variable: Var) -> bool:
-        if variable.extent % self._vector:
-            return False
-        vector, lane = Var("vector", variable.extent // self._vector), Var("lane", self._vector)
-        start = self.address.substitute({variable: Index.of(vector) * self._vector + Index.of(lane)}) - Index.of(lane)
-        return lane not in start.atoms() and (start % self._vector).high == 0
+        return any(_has_vectors(self.address, variable, self._vector) for variable in self._axes)
 
     @property
     def is_worth_a_copy(self) -> bool:
-        loads = math.ceil(self.matmul.shape[-2 if self.side else -1] / _TILE)
-        return self.node.type.size * (loads - _COPIED_ELEMENT_COST) > _LAUNCH_COST
+        return _is_worth_a_copy(self.node, math.ceil(self.matmul.shape[-2 if self.side else -1] / _TILE))
 
     def contiguous_type(self) -> TensorType | None:
         """Returns a layout with aligned vectors, along K if possible, or None if neither side is whole vectors."""
@@ -120,16 +120,62 @@ class _Operand:
         return _Operand(self.matmul.with_inputs([build.reshape(digits, x.shape), w]), 0, self.stored)
 
 
+def _vector_size(stored: TensorType) -> int:
+    return VECTOR_BYTES if stored.dtype.size == 1 else VECTOR_ELEMENTS
+
+
+def _has_vectors(address: Index, variable: Var, size: int) -> bool:
+    """Returns whether the address runs along the variable in aligned vectors of this many elements."""
+    if variable.extent % size:
+        return False
+    vector, lane = Var("vector", variable.extent // size), Var("lane", size)
+    start = address.substitute({variable: Index.of(vector) * size + Index.of(lane)}) - Index.of(lane)
+    return lane not in start.atoms() and (start % size).high == 0
+
+
+def _is_worth_a_copy(operand: Node, loads: float) -> bool:
+    """Returns whether a copy pays for an operand of which each element is loaded this often."""
+    return operand.type.size * (loads - _COPIED_ELEMENT_COST) > _LAUNCH_COST
+
+
+def _viewed_activation(operand: Node, tensors: Mapping[Node, Node]) -> TensorType | None:
+    """Returns the type of the tensor in memory that an operand is a view of, unless that is a constant."""
+    while isinstance(operand.op, views.View):
+        (operand,) = operand.inputs
+    tensor = tensors.get(operand)
+    return tensor.type if tensor and not isinstance(tensor.op, ops.Constant) else None
+
+
+def _strided_images(kernel: Node, fused: ops.Fused) -> list[tuple[Node, int]]:
+    """Returns a kernel's convolution with the side of each operand that should be copied to channels-last."""
+    found = []
+    for conv in (node for node in fused.body.nodes if isinstance(node.op, ops.Conv)):
+        filters, channels, *taps = conv.inputs[1].shape
+        pixels = conv.type.size // filters
+        for side, operand in enumerate(conv.inputs):
+            stored = _viewed_activation(operand, operands_of(kernel))
+            if stored is None or channels % (vector := _vector_size(stored)):
+                continue
+            channel, pixel = Var("channel", operand.shape[1]), Var("pixel", math.prod(operand.shape[2:]))
+            first = Var("first", operand.shape[0])
+            position = Index.of(first), Index.of(channel), *unflatten(Index.of(pixel), operand.shape[2:])
+            address = offset(views.source_of(operand, position)[1], stored.strides)
+            is_plain_matrix = side == 0 and max(taps) == 1 and conv.shape[2:] == operand.shape[2:]
+            along = [channel, pixel] if is_plain_matrix else [channel]
+            tiles = math.ceil((pixels if side else filters * channels / operand.shape[1]) / _TILE)
+            reads = 1 if side else pixels * math.prod(taps) / (first.extent * pixel.extent)
+            if _is_worth_a_copy(operand, tiles * reads) and not any(_has_vectors(address, x, vector) for x in along):
+                found.append((conv, side))
+    return found
+
+
 def _strided_operands(kernel: Node, fused: ops.Fused) -> list[_Operand]:
     """Returns the operands of a kernel's matmuls that are views of activations, and have no aligned vectors."""
     tensors, found = operands_of(kernel), []
     for matmul in (node for node in fused.body.nodes if isinstance(node.op, ops.Dot)):
         for side in (1,) if fused.anchor is ops.Anchor.ATTENTION else (0, 1):  # queries are loaded only once
-            source = matmul.inputs[side]
-            while isinstance(source.op, views.View):
-                (source,) = source.inputs
-            if (tensor := tensors.get(source)) and not isinstance(tensor.op, ops.Constant):
-                found.append(_Operand(matmul, side, tensor.type))
+            if stored := _viewed_activation(matmul.inputs[side], tensors):
+                found.append(_Operand(matmul, side, stored))
     return [operand for operand in found if not operand.is_in_vectors]
 
 
