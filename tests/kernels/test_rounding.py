@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 import passlens
 from tests.support.graphs import Model
-from tests.support.harness import TARGETS
+from tests.support.harness import TARGETS, Case, check
 
 
 def run(m, outputs, target="cpu", **options):
@@ -57,6 +57,27 @@ def test_a_multiply_is_not_contracted_into_one_of_its_two_uses(target):
     x = m.Mul(m.input(40, 8), 0.3)
     (distance,) = run(m, [m.Sqrt(m.Sub(m.ReduceMax(x, axes=[-1]), x))], target)
     np.testing.assert_array_equal(distance.min(-1), 0)
+
+
+def labels_of_resized_scores(m):
+    scores = m.Resize(m.input(1, 150, 6, 40), "", np.float32([1, 1, 8, 1]), mode="linear")
+    return m.ArgMax(scores, axis=1)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rows", [128, 512])
+def test_an_argmax_finds_the_maximum_of_terms_that_it_computes_twice(rows, target):
+    pins = {} if target == "cpu" else {"reduce": f"v1:rows={rows},warps=4,columns=1"}
+    check(Case(labels_of_resized_scores), target, pins=pins)
+
+
+def test_a_gpu_fuses_no_product_of_those_terms_into_their_sum():
+    """ptxas and LLVM would otherwise fuse the first product of some terms, and the second of others."""
+    proto, pins = Case(labels_of_resized_scores).prepared[0], {"reduce": "v1:rows=128,warps=4,columns=1"}
+    profile = passlens.compile(proto, "cuda:sm_90", "eager", pins=pins).profile
+    assembly = profile.artifacts[profile.runs[0].problems[-1].winner.artifacts["assembly"]]
+    assert set(re.findall(r"fma\.rn\.f32 .*, (\S+);", assembly)) == {"0f00000000"}
+    assert "mul.f32" not in assembly
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])

@@ -3,6 +3,9 @@
 Kernels compute in float32, and round to a half type only to store or to cast. A multiplication may also be fused with
 an addition into an FMA, and is then not rounded at all. Either could give two uses of one value different numbers, so
 such a value is rounded early.
+
+A reduction may also compute its terms twice: once to find their maximum, and once to find where that is. The compiler
+can fuse different multiplications each time, and no term would then equal the maximum. So none of them may be fused.
 """
 
 from __future__ import annotations
@@ -43,8 +46,21 @@ def early_roundings(fused: ops.Fused) -> Roundings:
         shown = upstream([output], _viewed)
         if stored.dtype is not output.dtype and any(uses[node] > 1 for node in shown):
             to_half |= {node: stored.dtype for node in shown if not _viewed(node) and node not in exact}
-    multiplications = {node for node in upstream([*once, *to_half], _converted) if _may_be_fused(body, node)}
-    return Roundings(to_half, multiplications)
+    products = {node for node in upstream([*once, *to_half], _converted) if ops.is_fn(node, Fn.MUL)}
+    products.update(filter(_may_end_in_a_product, _recomputed(body, uses)))
+    return Roundings(to_half, {node for node in products if _may_be_fused(body, node)})
+
+
+def _recomputed(body: Graph, uses: Counter[Node]) -> set[Node]:
+    """Returns all that a kernel computes for the terms of a maximum or minimum, if it needs those terms again."""
+    terms = upstream([node.inputs[0] for node in body.nodes if _is_extreme(node)], kept_operands)
+    shared = (node for node in terms if uses[node] > 1)
+    return upstream(shared, lambda node: () if isinstance(node.op, ops.Reduce | ops.Contraction) else node.inputs)
+
+
+def _may_end_in_a_product(node: Node) -> bool:
+    """Returns whether a node's last instruction may be a multiplication. A GPU divides by multiplying."""
+    return ops.is_fn(node, Fn.MUL) or ops.is_fn(node, Fn.DIV) or isinstance(node.op, ops.Composite)
 
 
 def _rounds(node: Node) -> bool:
@@ -70,8 +86,8 @@ def _converted(node: Node) -> tuple[Node, ...]:
 
 
 def _may_be_fused(body: Graph, node: Node) -> bool:
-    """Returns whether the node is a float multiplication that a compiler could fuse into an FMA."""
-    if not (ops.is_fn(node, Fn.MUL) and node.dtype.is_float):
+    """Returns whether a compiler could fuse this multiplication into an FMA."""
+    if not node.dtype.is_float:
         return False
     shown = upstream([node], lambda x: [user for user in body.users[x] if _converted(user)])
     return any(ops.is_fn(user, Fn.ADD) or ops.is_fn(user, Fn.SUB) for x in shown for user in body.users[x])

@@ -74,18 +74,21 @@ def shorten_gelu(out: TritonEmitter, stores: Sequence[Store] | None = None) -> N
             continue
         for curve, one in (map(values.__getitem__, order) for order in (value.arguments, value.arguments[::-1])):
             if isinstance(curve, Apply) and curve.fn in (Fn.ERF, Fn.TANH) and one == Literal(DType.F32, 1):
-                x, gate = out.value(curve.arguments[0]), out.fresh("gate")
+                x = out.value(curve.arguments[0])
                 formula = _one_plus_erf(out, x) if curve.fn is Fn.ERF else _one_plus_tanh(out, x)
-                out.line(f"{gate} = {formula}  # 1 + {curve.fn}")
-                out.give(number, gate, *x.variables)
+                out.give(number, _define(out, "gate", f"{formula}  # 1 + {curve.fn}", x), *x.variables)
+
+
+def _define(out: TritonEmitter, hint: str, text: str, x: Code) -> str:
+    """Names a function of `x`, in the loop where other functions of `x` are written."""
+    return out.define(hint, DType.F32, Code(text, x.variables)).text
 
 
 def _one_plus_erf(out: TritonEmitter, x: Code) -> str:
-    size, tail = out.fresh("size"), out.fresh("erfc")
-    fit = str(_ERF_FIT[0])
+    size, fit = _define(out, "size", f"tl.abs({out.tensor(x)})", x), str(_ERF_FIT[0])
     for coefficient in _ERF_FIT[1:]:
         fit = f"({fit} * {size} + {coefficient})"
-    out.line(f"{size} = tl.abs({out.tensor(x)})", f"{tail} = tl.exp2({fit} * {size})")
+    tail = _define(out, "erfc", f"tl.exp2({fit} * {size})", x)
     return f"tl.where({x} < 0.0, {tail}, 2.0 - {tail})"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from passlens.codegen.triton.sine import SINE
 from passlens.codegen.triton.swapped_pairs import SWAP_PAIRS
 from passlens.ir.ops import Fn
 
@@ -41,8 +42,12 @@ ON_FLOATS = _ANY_TYPE | {
     Fn.MAX: f"tl.maximum({{0}}, {{1}}, {KEEP_NAN})",
     Fn.MIN: f"tl.minimum({{0}}, {{1}}, {KEEP_NAN})",
 }
-# On NVIDIA GPUs, an exponential and a division each take five more instructions to handle denormals. These need none.
-ON_NVIDIA_FLOAT32 = ON_FLOATS | {Fn.SIGMOID: "reciprocal(1.0 + tl.exp2({0} * -1.4426950408889634))"}
+ON_NVIDIA_FLOAT32 = ON_FLOATS | {
+    # An exponential and a division each take five more instructions to handle denormals. These need none.
+    Fn.SIGMOID: "reciprocal(1.0 + tl.exp2({0} * -1.4426950408889634))",
+    Fn.SIN: "sine({0}, 0)",
+    Fn.COS: "sine({0}, 1)",
+}
 ON_INTEGERS = _ANY_TYPE | {
     Fn.RELU: "tl.where({0} > 0, {0}, 0)",
     Fn.DIV: "tl.where({1} == 0, 0, {0} // tl.where({1} == 0, 1, {1}))",
@@ -52,7 +57,7 @@ ON_INTEGERS = _ANY_TYPE | {
 }
 
 # These functions are defined here because libdevice differs between vendors, and the interpreter has none.
-# `reciprocal` is only for NVIDIA GPUs.
+# `reciprocal` and `sine` are only for NVIDIA GPUs.
 HELPERS = {
     "tanh": """(x):
     square = x * x
@@ -71,6 +76,7 @@ HELPERS = {
     return tl.where((x < 0.0) & (x > float("-inf")), tl.where(is_whole, signed, float("nan")), signed)""",
     "reciprocal": """(x):
     return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)""",
+    "sine": SINE,
     "swap_pairs": SWAP_PAIRS,
     "multiply": """(a, b):
     return a * b""",

@@ -15,6 +15,7 @@ from passlens.codegen.emitter import INDENT, Code, Emitter, joined
 from passlens.codegen.triton.functions import HELPERS, KEEP_NAN, ON_FLOATS, ON_INTEGERS, ON_NVIDIA_FLOAT32
 from passlens.codegen.triton.swapped_pairs import LEAST_LANES, unswapped
 from passlens.ir import codes
+from passlens.ir.fast_quantise import ROUNDER
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
 from passlens.ir.ops import Fn, Operands
 from passlens.ir.types import DType
@@ -29,7 +30,7 @@ _TYPE_NAMES = {
     DType.F8E5M2FNUZ: "tl.float8e5b16",
 }
 _SMALLEST_NORMAL, _LARGEST = 2.0**-126, 3.4028234663852886e38
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # a float32 whose lowest bit is worth 1
+_ROUNDER_BITS = 0x4B400000  # those of ROUNDER
 _INDEX_LIMIT = 2**31 - 2**20  # leaves room for a tile to hang over the end
 
 
@@ -327,7 +328,7 @@ class TritonEmitter(Emitter):
             return f"{self.tensor(argument)} != 0"
         if to is DType.F32 and source in (DType.I8, DType.U8) and argument.variables:
             # An H100 converts bytes at an eighth of the rate at which it adds.
-            return f"({argument}.to(tl.int32) + {_ROUNDER_BITS:#x}).to(tl.float32, bitcast=True) - {_ROUNDER}"
+            return f"({argument}.to(tl.int32) + {_ROUNDER_BITS:#x}).to(tl.float32, bitcast=True) - {ROUNDER}"
         if not to.is_half:
             return f"{self.tensor(argument)}.to({type_name(to)})"
         # Half types convert only to and from float32.
