@@ -66,3 +66,23 @@ def test_every_graph_compiles_for_a_gpu(name):
     program = passlens.compile(case.prepared[0], target="cuda:sm_86", mode="eager", precision=case.precisions[-1])
     outcomes = [(candidate.outcome, candidate.message) for _, candidate in program.profile.runs[0].candidates()]
     assert set(outcomes) == {(Outcome.UNMEASURED, None)}
+
+
+def float32_layers(m):
+    x = m.linear(m.input(4096, 768), 768, 768)
+    q, k, v = (m.input(8, 1500, 64) for _ in "qkv")
+    return x, m.MatMul(m.Softmax(m.MatMul(q, m.Transpose(k, perm=[0, 2, 1]))), v)
+
+
+def test_eager_float32_picks_spill_no_kilobytes_without_wgmma():
+    m = Model()
+    (run,) = passlens.compile(m.proto(*float32_layers(m)), "cuda:sm_80", "eager").profile.runs
+    assert [(x.family, x.winner.spill_bytes < 1024) for x in run.problems] == [("matmul", True), ("attention", True)]
+
+
+def test_a_float32_decode_step_with_heads_of_256_fits_a_small_shared_memory():
+    m = Model()
+    scores = m.MatMul(m.input(8, 1, 256), m.Transpose(m.input(8, 2048, 256), perm=[0, 2, 1]))
+    result = m.MatMul(m.Softmax(m.Add(scores, m.input(8, 1, 2048))), m.input(8, 2048, 256))
+    (problem,) = passlens.compile(m.proto(result), "cuda:sm_86", "eager").profile.runs[0].problems
+    assert problem.winner.heuristic

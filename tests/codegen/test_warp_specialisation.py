@@ -159,11 +159,11 @@ def test_a_kernel_whose_consumers_would_share_tritons_own_memory_is_refused():
         (attention(1024, 1024, 128, heads=8, added=causal(1024, 1024)), True),
         (attention(1024, 256, 128, heads=8), False),
         (attention(1024, 512, 64, heads=8), False),
-        (attention(1024, 1030, 128, heads=8, added=lambda m: [m.normal(1024, 1030, dtype=np.float16)]), False),
+        (attention(1024, 1030, 128, heads=8, added=lambda m: [m.normal(1024, 1030, dtype=np.float16)]), True),
     ],
-    ids=["plain", "causal", "few keys", "small heads", "a bias that would spill"],
+    ids=["plain", "causal", "few keys", "small heads", "a bias"],
 )
-def test_eager_mode_specialises_a_plain_attention_with_many_keys(case, is_specialised):
+def test_eager_mode_specialises_an_attention_with_many_keys(case, is_specialised):
     m = Model()
     problem = find_problems(after(m, case.build(m)))[-1]
     assert bool(back_end_of(GPUS["sm_90"]).space(problem.kernel).best(1)[0].teams) == is_specialised
@@ -200,3 +200,9 @@ def test_other_tiles_of_keys_give_the_right_result_on_cuda(case, keys):
 def test_an_attention_that_does_not_suit_is_told_why_not(case, target):
     with pytest.raises(passlens.Error, match="warp specialisation needs an sm_90 GPU"):
         passlens.compile(case.prepared[0], target, "eager", pins=attention_pin())
+
+
+def test_the_pick_for_wide_heads_with_a_bias_does_not_spill():
+    case = attention(1024, 1030, 128, heads=8, added=lambda m: [m.normal(1024, 1030, dtype=np.float16)])
+    (problem,) = passlens.compile(case.prepared[0], "cuda:sm_90", "eager").profile.runs[0].problems
+    assert ("keys=64" in problem.winner.config, problem.winner.block, problem.winner.spill_bytes) == (True, 384, 0)

@@ -7,10 +7,10 @@ import pytest
 
 import passlens
 from passlens.ir.types import DType
-from passlens.kernels.bias_loads import bias_views
+from passlens.kernels.bias_loads import bias_views, grid_loads
 from passlens.kernels.problems import find_problems
 from tests.support.graphs import Model
-from tests.support.harness import GPU_TARGETS, Case, check
+from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
 from tests.support.operand_graphs import attentions, bias_and_padding, gathered_biases
 from tests.support.passes import after
 
@@ -105,3 +105,38 @@ def test_a_bias_with_rows_of_an_odd_length_is_padded_for_tma(build, target):
     (view,) = bias_views(kernel, kernel.core, kernel.core.score).values()
     assert (view.strides[-2], kernel.buffers[view.buffer].dtype) == (136, DType.F16)
     check(Case(build), target, precision="fp16", pins=TMA)
+
+
+def on_a_grid(m, rows, columns):
+    """SAM's position terms: each query has a bias for each row of keys, and one for each column."""
+    tokens = rows * columns
+    bias = m.Add(m.input(1, 2, tokens, rows, 1), m.input(1, 2, tokens, 1, columns))
+    return attentions(m, lambda x: m.Add(x, m.Reshape(bias, [1, 2, tokens, tokens])), batch=1, tokens=tokens)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(("rows", "columns", "loads"), [(3, 64, 2), (2, 128, 1), (12, 16, 1), (8, 24, 0), (9, 16, 0)])
+def test_biases_by_the_row_and_the_column_of_a_key(rows, columns, loads, target):
+    check(Case(lambda m: on_a_grid(m, rows, columns)), target, pins=TMA)
+    kernel = attention_kernel(on_a_grid, rows=rows, columns=columns)
+    assert len(grid_loads(kernel, kernel.core, kernel.core.score, 64)) == loads
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_scores_that_are_reshaped_into_a_grid_stay_in_the_attention(target):
+    def biased(m, logits):
+        grid = m.Add(m.Reshape(logits, [2, 8, 16, 8, 16]), m.input(2, 8, 16, 8, 1))
+        return m.Reshape(m.Add(grid, m.input(2, 8, 16, 1, 16)), [1, 2, 128, 128])
+
+    run = check(Case(lambda m: attentions(m, lambda logits: biased(m, logits), batch=1)), target)
+    assert [problem.family for problem in run.problems if problem.family != "pointwise"] == ["attention"]
+
+
+def test_split_kv_masks_its_loads_of_a_grids_biases():
+    """The last part of the keys takes as many steps as the others, and so runs past the last row."""
+    proto = Case(lambda m: on_a_grid(m, 5, 64)).prepared[0]
+    pins = {"attention": "v1:queries=64,keys=64,warps=4,stages=2,split=2"}
+    profile = passlens.compile(proto, "cuda:sm_90", "eager", "fp16", pins=pins).profile
+    source = profile.artifacts[profile.runs[0].problems[-1].winner.artifacts["source"]]
+    loads = re.findall(r"tl\.load\(.*", source.partition("for step")[2].partition("def ")[0])
+    assert len(loads) == 4 and all("mask=" in load for load in loads)

@@ -144,3 +144,35 @@ def test_eager_float32_attention_on_some_two_hundred_keys_does_not_spill():
 
     (problem,) = passlens.compile(Case(attention).prepared[0], "cuda:sm_90", "eager").profile.runs[0].problems
     assert problem.candidates[-1].spill_bytes < 256
+
+
+def test_eager_float32_attention_with_wide_heads_fits_and_spills_no_kilobytes():
+    def attention(m):
+        q, k, v = (m.input(16, 200, 128) for _ in "qkv")
+        return m.MatMul(m.Softmax(m.MatMul(q, m.Transpose(k, perm=[0, 2, 1]))), v)
+
+    (problem,) = passlens.compile(Case(attention).prepared[0], "cuda:sm_90", "eager").profile.runs[0].problems
+    assert problem.winner.heuristic and problem.winner.spill_bytes < 1024
+
+
+def test_the_tail_of_a_batch_of_decode_steps_takes_few_rows_in_a_block():
+    """With 64 rows in a block, a Llama's step at batch 8 took 7% longer on an H100."""
+
+    def steps(m):
+        scores = m.MatMul(m.input(32, 8, 64), m.Transpose(m.input(32, 2048, 64), perm=[0, 2, 1]))
+        return m.MatMul(m.Softmax(scores), m.input(32, 2048, 64))
+
+    pins = {"attention": "v1:queries=16,keys=128,warps=8,stages=1,split=16"}
+    profile = passlens.compile(Case(steps).prepared[0], "cuda:sm_90", "eager", "fp16", pins=pins).profile
+    source = profile.artifacts[profile.runs[0].problems[0].winner.artifacts["source"]]
+    assert "row = block * 8 +" in source.partition("def attention_tail")[2]
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_the_smallest_tile_of_keys(target):
+    def attention(m):
+        q, k, v = (m.input(2, 49, 160) for _ in "qkv")
+        scores = m.Mul(m.MatMul(q, m.Transpose(k, perm=[0, 2, 1])), 0.1)
+        return m.MatMul(m.Softmax(m.Add(scores, m.input(49, 49))), v)
+
+    check(Case(attention), target, pins={"attention": "v1:queries=16,keys=16,warps=4,stages=2"})

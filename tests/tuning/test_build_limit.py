@@ -87,3 +87,15 @@ def test_the_profile_says_why_configs_were_left_out(monkeypatch):
         reasons = [each.reason for each in problem.candidates if each.skip_kind is SkipKind.UNPROMISING]
         expected = r"expected to save \d\.\d+% .* needs 10\.00%; this kernel has an estimated (49|50)\.\d%"
         assert reasons and all(re.match(expected, reason) for reason in reasons)
+
+
+def test_one_row_tries_both_the_gemv_and_sliced_k():
+    m = Model()
+    x = m.input(1, 896)
+    for _ in range(8):
+        x = m.linear(m.Relu(m.linear(m.Relu(m.linear(x, 896, 896)), 896, 1792)), 1792, 896)
+    problems, options = find_problems(after(m, x, precision="fp16")), Options(precision="fp16")
+    square = next(problem for problem in problems if problem.name == "gemm m1 n896 k896" and len(problem.nodes) > 1)
+    limit = build_limit.BuildLimit(problems, GPUS["sm_90"], options)
+    tried = limit.restrict(square, plan(square, GPUS["sm_90"], options)).configs
+    assert "sliced" in tried[0] and any(config.startswith("v1:m=1,") for config in tried)

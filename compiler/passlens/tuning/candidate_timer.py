@@ -123,10 +123,14 @@ class CandidateTimer:
 
 
 def settling_seconds(candidates: Candidates) -> float:
-    """Estimates the time of `CandidateTimer.settle`. The first candidate's coarse round included the set-up."""
+    """Estimates the time of `CandidateTimer.settle`. The first candidate's coarse round included the set-up.
+
+    Checking the results takes about as long as that round. So does the set-up, unless the buffers have been kept.
+    """
     leaders = _leaders(candidates)
     samples = sum(max(built.time, SAMPLE_US) for built in leaders) * _ROUNDS * (_ROUND_SAMPLES + 1)
-    return samples / 1e6 + 2 * (leaders[0].candidate.benchmark_s or 0.0)
+    rounds = 1 if candidates.context.bench_room else 2
+    return samples / 1e6 + rounds * (leaders[0].candidate.benchmark_s or 0.0)
 
 
 def _leaders(candidates: Candidates) -> list[Built]:

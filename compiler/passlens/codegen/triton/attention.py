@@ -313,7 +313,7 @@ def _attend(out: TritonEmitter, core: Attention, config: AttentionConfig, keys: 
     if config.head:
         _attend_in_slices(out, core, config, keys)
     else:
-        _attend_with_whole_heads(out, core, keys)
+        _attend_with_whole_heads(out, core, config, keys)
     out.line("top = new_top")
 
 
@@ -323,7 +323,7 @@ def _attend_in_slices(out: TritonEmitter, core: Attention, config: AttentionConf
     along_rows = out.tile_ranges[core.key]
     out.tile(core.key, keys.size, 1, keys.number, name)
     head_slices.write_logits(out, core, config, logits := out.fresh("logits"), k)
-    load_biases(out, core, keys.score, along_rows, by_tma=False)
+    load_biases(out, core, keys.score, along_rows, config.keys, by_tma=False)
     out.give(core.logit, logits, "query", name)
     add_bias_after_dot(out, core, keys.score)
     out.line(f"{weights}_rounded = {softmax_step(out, core, keys.score, logits, name, keys.prefix)}")
@@ -331,7 +331,7 @@ def _attend_in_slices(out: TritonEmitter, core: Attention, config: AttentionConf
     head_slices.add_values(out, core, config, f"{weights}_rounded", v)
 
 
-def _attend_with_whole_heads(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
+def _attend_with_whole_heads(out: TritonEmitter, core: Attention, config: AttentionConfig, keys: _Keys) -> None:
     name, k, v = (keys.prefix + each for each in ("key", "k", "v"))
     precision, cuts = out.input_precision(core.operands), bf16_parts(core.operands, out.arch)
     out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
@@ -349,7 +349,7 @@ def _attend_with_whole_heads(out: TritonEmitter, core: Attention, keys: _Keys) -
     out.resume(core.key, along_columns)
     logits = out.fresh("logits")
     always_needed = split_off_tests(out.kernel, keys.score)[1] if keys.is_edge else keys.score
-    load_biases(out, core, always_needed, along_rows, keys.by_tma)
+    load_biases(out, core, always_needed, along_rows, config.keys, keys.by_tma)
     if core.relative_terms:
         give_relative_terms(out, core, keys.by_tma)
     if cuts:

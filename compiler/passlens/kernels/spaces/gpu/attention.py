@@ -18,7 +18,7 @@ from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention, Kernel, Reduced
 from passlens.kernels.padding_masks import with_padding_mask
 from passlens.kernels.spaces.base import Space
-from passlens.kernels.spaces.gpu import shared_memory
+from passlens.kernels.spaces.gpu import float32_attention, shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import Release, with_pdl
 from passlens.kernels.spaces.gpu.matrix_config import MatrixConfig, why_not_for_nvidia
@@ -30,7 +30,7 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
 _KEYS_TO_SPECIALISE, _GAIN_OF_TEAMS = 192, 0.1
-_MOST_KEY_ELEMENTS_OF_A_WARP = 64 * 64
+_TEAM_KEYS, _FEW_TEAM_KEYS = 128, 64
 _BIAS_PENALTY = 1.5  # on an H100, a bias needs TMA, and tiles and stages so small that many blocks share a unit
 
 
@@ -110,6 +110,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         if self._further_bias_bytes and self.may_not_fit(AttentionConfig(16, 32, 4, 2)):
             # No pipeline has room for so many biases, and a tile of 256 keys would have too much code.
             yield AttentionConfig(16, 32, 4, 1)
+        if self._splits_float32 and self._head > 128:
+            yield AttentionConfig(MIN_TILE, MIN_TILE, 4, 2)
         if self._has_few_blocks and not self.core.softmax_qdq:
             queries = min(head_tile(self.core.query.extent), 64)
             # A KV cache that is being appended to consists of many loads, and a pipeline would keep a tile of each in
@@ -117,6 +119,15 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             stages = 1 if self._copies else 2
             for keys, warps, split in itertools.product((32, 64, 128), (4, 8), (2, 4, 8, 16, 32, 64)):
                 yield AttentionConfig(queries, keys, warps, stages, split=split)
+
+    @property
+    def _splits_float32(self) -> bool:
+        """Whether the operands are float32, and are multiplied as two tf32 halves each."""
+        return self.core.operands is Operands.F32 and self.arch.is_nvidia
+
+    @property
+    def _head(self) -> int:
+        return head_tile(max(self.core.depth.extent, self.core.width.extent))
 
     @property
     def _has_few_blocks(self) -> bool:
@@ -145,9 +156,20 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     @functools.cached_property
     def _prefers_teams(self) -> bool:
-        """Returns whether warp specialisation ranks first. Its consumers have no registers for more than a scale."""
-        found = self._for_teams(_specialised(128, 2)) if self._suits_teams else None
+        """Returns whether warp specialisation ranks first, which it does unless its consumers may spill."""
+        return self._suits_teams and (self._only_scales or self._team_keys == _FEW_TEAM_KEYS)
+
+    @functools.cached_property
+    def _only_scales(self) -> bool:
+        found = self._for_teams(_specialised(_TEAM_KEYS, 2))
         return found is not None and logit_scale(found.kernel, found.core, found.inner_score) is not None
+
+    @functools.cached_property
+    def _team_keys(self) -> int:
+        """The best tile of keys under warp specialisation. Wide heads leave few registers for work on the scores."""
+        core, narrow = self.core, _specialised(_FEW_TEAM_KEYS, 2)
+        has_wide_heads = head_tile(core.depth.extent) == head_tile(core.width.extent) == 128
+        return narrow.keys if has_wide_heads and not self._only_scales and self._for_teams(narrow) else _TEAM_KEYS
 
     @functools.cached_property
     def _suits_teams(self) -> bool:
@@ -157,7 +179,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         """
         core = self.core
         blocks = core.batch.extent * ceil_div(core.query.extent, 2 * TEAM_QUERIES)
-        if blocks < self.arch.units // 2 or not (found := self._for_teams(_specialised(128, 2))):
+        if blocks < self.arch.units // 2 or not (found := self._for_teams(_specialised(_TEAM_KEYS, 2))):
             return False
         if found.padding:  # the other schedule skips the padding
             return core.depth.extent > 64 and core.key.extent >= _MANY_KEYS
@@ -233,7 +255,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     def estimate(self, config: AttentionConfig) -> float:
         if config.teams:
-            return abs(math.log2(config.keys / 128)) + config.stages / 4
+            return abs(math.log2(config.keys / self._team_keys)) + config.stages / 4
         return self._over_lengths([self.core.query, self.core.key], functools.partial(self._estimate_for, config))
 
     def _estimate_for(self, config: AttentionConfig, share: float) -> float:
@@ -289,6 +311,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         if self.shared_bytes(config).likely > self.arch.shared_bytes:
             return True
         core = self.core
+        if self._splits_float32 and float32_attention.may_spill(config, self._head, core.key.extent, self.arch):
+            return True
         # tf32x3 keeps two copies of each accumulator and of each first operand in tensor memory.
         columns = 2 * (2 * config.keys + head_tile(core.depth.extent) + head_tile(core.width.extent))
         is_there = core.operands is Operands.F32 and shared_memory.is_asynchronous(
@@ -306,12 +330,13 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         stages = config.stages if core.key.extent // keys // self.kv_splits(config) > 1 else 1
         asynchronous = shared_memory.is_asynchronous(self.arch, config.queries, config.warps)
         operands = shared_memory.of_operands([(k, keys * depth), (v, keys * width)], stages, asynchronous)
+        size = core.operands.dtype.size * (2 if self._splits_float32 else 1)
         # Without asynchronous tensor-core instructions, the softmax weights may pass through shared memory too.
-        weights = 0 if asynchronous else core.operands.dtype.size
+        weights = 0 if asynchronous else size
         # Before them, the widest bias passes through on its way to the scores' layout, from the pipeline or by itself.
         widest = max(self._bias_sizes, default=0) * max(stages - 1, 1)
         for_a_score = max(weights, widest) + (stages - 1) * self._further_bias_bytes
-        others = config.queries * (depth * core.operands.dtype.size + keys * for_a_score)
+        others = config.queries * (depth * size + keys * for_a_score)
         return SharedBytes(operands.least, operands.likely + others)
 
     @property
@@ -342,10 +367,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
                 SkipKind.REGISTERS,
                 f"each thread would hold {per_thread} accumulators; its registers hold about {limit}",
             )
-        # With two warps' rows, each warp holds both tf32 halves of a whole tile of keys. Larger tiles spill kilobytes.
-        holds_all_keys = core.operands is Operands.F32 and self.arch.is_nvidia and config.queries == 2 * MIN_TILE
-        if holds_all_keys and config.keys * max(depth, width, 64) > _MOST_KEY_ELEMENTS_OF_A_WARP:
-            reason = f"each warp would hold {config.keys} float32 keys at once, which would spill registers"
+        if self._splits_float32 and float32_attention.holds_too_many_keys(config, self._head, self.arch):
+            reason = f"each warp would hold its part of {config.keys} float32 keys at once, which would spill registers"
             return SkipReason(SkipKind.REGISTERS, reason)
         copied = max(config.head_slices(core)) if config.head else depth + width
         if self._copies and config.keys * copied > self.most_copied * config.warps * self.arch.lanes:

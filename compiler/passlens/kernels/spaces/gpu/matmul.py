@@ -40,6 +40,7 @@ from passlens.kernels.tma_views import (
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _WHOLE_LINE = 128  # bytes
+_MOST_TF32_PRODUCTS = 1024  # of one thread in one step
 _PREFETCHED_BYTES = 12 << 20  # prefetching more would evict the data that running kernels use
 _MANY_WEIGHTS = 1 << 20
 # On an H100, a GEMM with this K and two waves of the widest tiles is a third slower in tiles under half as large.
@@ -249,6 +250,9 @@ class MatmulSpace(MatmulEstimate):
     def may_not_fit(self, config: MatmulConfig) -> bool:
         if self.shared_bytes(config).likely > self.arch.shared_bytes:
             return True
+        if self.core.operands is Operands.F32 and self.arch.is_nvidia and self.arch.asynchronous_rows is None:
+            # Registers hold both tf32 halves of both operands there. Larger steps spill up to 13 KB.
+            return config.m * config.n * config.k > _MOST_TF32_PRODUCTS * config.warps * self.arch.lanes
         # tf32x3 keeps two accumulators, and both halves of the first operand, in tensor memory.
         columns = 2 * (config.n + config.k) * ceil_div(config.m, 128) if self.core.operands is Operands.F32 else 0
         return 0 < self.arch.tensor_memory_columns < columns and self._is_asynchronous(config)

@@ -102,7 +102,8 @@ class SlicedKSpace(ConvolutionSpace):
 
     def expected_gain(self, config: MatmulConfig, pick: MatmulConfig) -> float:
         saves_much = config.sliced and not pick.sliced and self.core.n.extent * self.core.k.extent <= _FEW_WEIGHTS
-        return _GAIN if saves_much else super().expected_gain(config, pick)
+        is_as_likely = pick.sliced and config.is_gemv and self.core.m.extent == 1
+        return _GAIN if saves_much or is_as_likely else super().expected_gain(config, pick)
 
     def _sliced_cost(self, config: MatmulConfig) -> float:
         costs, steps, threads = self.costs.sliced, self._steps(config), config.warps * self.arch.lanes
