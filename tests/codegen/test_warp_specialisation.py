@@ -88,10 +88,19 @@ def test_consumers_that_share_a_tile_run_one_copy_of_the_code(name):
         assert set(re.findall(r"\bbar\.sync\s+([^;]*);", assembly)) == {"warp_group, 128"}
 
 
-@pytest.mark.parametrize("target", ["interpreter", "cuda:sm_120"])
-def test_other_gpus_are_told_why_not(target):
-    with pytest.raises(passlens.Error, match="warp specialisation needs an sm_90 GPU"):
-        passlens.compile(Case(feed_forward).prepared[0], target, "eager", "fp16", pins={"matmul": CONFIG})
+@pytest.mark.parametrize(
+    ("target", "precision", "n", "reason"),
+    [
+        ("interpreter", "fp16", 64, "an sm_90 GPU"),
+        ("cuda:sm_120", "fp16", 64, "an sm_90 GPU"),
+        ("cuda:sm_90", "native", 64, "operands of 16 or 8 bits"),
+        ("cuda:sm_90", "fp16", 65, "a single result that TMA can store"),
+    ],
+)
+def test_a_matmul_that_does_not_suit_is_told_why_not(target, precision, n, reason):
+    model = Case(lambda m: m.linear(m.Relu(m.input(2500, 64)), 64, n)).prepared[0]
+    with pytest.raises(passlens.Error, match=f"warp specialisation needs {reason}"):
+        passlens.compile(model, target, "eager", precision, pins={"matmul": CONFIG})
 
 
 def attention(queries, keys, head, heads=3, added=lambda m: [], transposed_keys=False):
@@ -111,6 +120,11 @@ def attention(queries, keys, head, heads=3, added=lambda m: [], transposed_keys=
 
 def causal(queries, keys, lowest=-np.inf):
     return lambda m: [np.triu(np.full((queries, keys), lowest, np.float16), keys - queries + 1)]
+
+
+def sliding_window(m):
+    distance = np.subtract.outer(np.arange(512), np.arange(512))
+    return [np.where((distance >= 0) & (distance < 128), 0, -np.inf).astype(np.float16)]
 
 
 def bias_and_padding(m):
@@ -193,12 +207,18 @@ def test_other_tiles_of_keys_give_the_right_result_on_cuda(case, keys):
 
 
 @pytest.mark.parametrize(
-    ("case", "target"),
-    [(attention(200, 300, 64, added=causal(200, 300)), "cuda:sm_90"), (ATTENTIONS["transposed keys"], "hip:gfx942")],
-    ids=["a diagonal that crosses two tiles", "another GPU"],
+    ("case", "target", "reason"),
+    [
+        (attention(200, 300, 64, added=causal(200, 300)), "cuda:sm_90", "a multiple of 128 past keys, not 100"),
+        (attention(2048, 2048, 64, 8, causal(2048, 2048, -1e4)), "cuda:sm_90", "a mask that surely hides its keys"),
+        (attention(512, 512, 64, added=sliding_window), "cuda:sm_90", "not by a sliding window"),
+        (attention(256, 256, 36), "cuda:sm_90", "keys and values that TMA can copy"),
+        (ATTENTIONS["transposed keys"], "hip:gfx942", "an sm_90 GPU"),
+    ],
+    ids=["a diagonal that crosses two tiles", "a finite mask", "a sliding window", "unaligned heads", "another GPU"],
 )
-def test_an_attention_that_does_not_suit_is_told_why_not(case, target):
-    with pytest.raises(passlens.Error, match="warp specialisation needs an sm_90 GPU"):
+def test_an_attention_that_does_not_suit_is_told_why_not(case, target, reason):
+    with pytest.raises(passlens.Error, match=reason):
         passlens.compile(case.prepared[0], target, "eager", pins=attention_pin())
 
 

@@ -51,10 +51,10 @@ class SpecialisedAttention(Struct, frozen=True):
         return queries * depth * size + rings + sums + _BARRIER_BYTES
 
 
-def specialised_attention(kernel: Kernel, core: Attention, queries: int, keys: int) -> SpecialisedAttention | None:
-    """Returns the attention as the schedule needs it for blocks of this many queries and keys, or None if it cannot."""
-    if core.reads_every_key or kernel.limits or not core.operands.dtype.is_half or gathers(kernel, core, core.score):
-        return None
+def specialised_attention(kernel: Kernel, core: Attention, queries: int, keys: int) -> SpecialisedAttention | str:
+    """Returns the attention as the schedule needs it for blocks of this many queries and keys, or else why not."""
+    if reason := _why_unsupported(kernel, core):
+        return reason
 
     def view(number: int, *tile: Var) -> StridedArray | None:
         return operand_view(kernel, number, core.operands, core.batch, (tile[0], tile[1]))
@@ -65,21 +65,39 @@ def specialised_attention(kernel: Kernel, core: Attention, queries: int, keys: i
         view(core.v, core.key, core.width),
     )
     if not (k and v):
-        return None
+        return "warp specialisation needs keys and values that TMA can copy: aligned, and already in the operands' type"
     biases = bias_views(kernel, core, core.score)
     axes = (axis for each in (q, k, v, *biases.values()) if each for axis in each.axes)
     if any(isinstance(atom, Lookup) for axis in axes for atom in Index.of(axis).atoms()):
-        return None
+        return "warp specialisation cannot load operands or biases that are gathered"
     kernel, core = with_binary_mask(kernel, core)
     if core.is_query_seen is not None:
-        return None
+        return "warp specialisation cannot apply a mask that hides whole queries"
     kernel, window = with_window_mask_for_tiles(kernel, core, keys)
     kernel, padding = with_padding_mask(kernel, core, window, keys)
     if logit_scale(kernel, core, split_off_tests(kernel, core.score)[1]) is None:
         padding = None
     if window is None:
         return SpecialisedAttention(kernel, core, q, k, v, biases, None, padding)
-    is_causal = window.bound is None and window.high >= 0 and core.query.extent - 1 + window.low <= 0
-    if not is_causal or keys % queries or window.high % queries:
-        return None
+    if window.bound is not None:
+        return "warp specialisation needs a mask that surely hides its keys, as -inf does and -10000 may not"
+    if window.high < 0 or core.query.extent - 1 + window.low > 0:
+        return "warp specialisation can skip keys by a causal mask, but not by a sliding window or another band"
+    if window.high % queries:
+        return f"under a causal mask, warp specialisation needs a multiple of {queries} past keys, not {window.high}"
+    if keys % queries:
+        return f"under a causal mask, warp specialisation needs keys={queries} or a multiple"
     return SpecialisedAttention(kernel, core, q, k, v, biases, Causal(window.high, window.unmasked_score), padding)
+
+
+def _why_unsupported(kernel: Kernel, core: Attention) -> str | None:
+    """Returns which feature of the attention the schedule lacks, whatever the layouts and masks."""
+    if not core.operands.dtype.is_half:
+        return "warp specialisation needs operands in fp16 or bf16"
+    if kernel.limits:
+        return "warp specialisation needs fixed sizes, and not a range of them"
+    if core.relative_terms or gathers(kernel, core, core.score):
+        return "warp specialisation cannot add relative position terms, or a bias that is gathered for each score"
+    if core.has_further_uses_for_keys:
+        return "warp specialisation cannot write a KV cache, or quantise the softmax"
+    return None

@@ -43,7 +43,7 @@ class _SpecialisedAttention:
     def __init__(self, kernel: Kernel, core: Attention, config: AttentionConfig, arch: Architecture) -> None:
         self.queries = config.queries
         found = specialised_attention(kernel, core, self.queries, config.keys)
-        assert found
+        assert not isinstance(found, str), found
         self.found, self.core, self.config, self.arch = found, found.core, config, arch
         self.blocks, self.key_tiles = ceil_div(core.query.extent, self.queries), ceil_div(core.key.extent, config.keys)
         self.tiles = core.batch.extent * self.blocks

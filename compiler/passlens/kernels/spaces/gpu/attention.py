@@ -189,14 +189,18 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return core.key.extent >= 1024 and (is_plain or blocks <= self.arch.units)
 
     def _for_teams(self, config: AttentionConfig) -> SpecialisedAttention | None:
+        found = self._specialised_or_why_not(config)
+        return None if isinstance(found, str) else found
+
+    def _specialised_or_why_not(self, config: AttentionConfig) -> SpecialisedAttention | str:
         if not self.arch.has_warp_specialisation:
-            return None
+            return "warp specialisation needs an sm_90 GPU"
         if (tile := (config.queries, config.keys)) not in self._specialised:
             self._specialised[tile] = specialised_attention(self.kernel, self.core, *tile)
         return self._specialised[tile]
 
     @functools.cached_property
-    def _specialised(self) -> dict[tuple[int, int], SpecialisedAttention | None]:
+    def _specialised(self) -> dict[tuple[int, int], SpecialisedAttention | str]:
         return {}
 
     def kv_splits(self, config: AttentionConfig) -> int:
@@ -221,8 +225,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return is_large and bool(bias_views(self.kernel, self.core, self.core.score))
 
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
-        if config.teams and not self._for_teams(config):
-            return SkipReason(SkipKind.DOES_NOT_APPLY, self._why_not_for_teams(config))
+        if config.teams and isinstance(why_not := self._specialised_or_why_not(config), str):
+            return SkipReason(SkipKind.DOES_NOT_APPLY, why_not)
         if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
         if config.head and any(isinstance(value, Reduced) for value in self.kernel.values):
@@ -232,14 +236,6 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             reason = "an attention that is quantised, or has relative position terms, takes its heads whole"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         return why_tma_invalid(config.tma, self.arch) or why_not_for_nvidia(config, self.arch)
-
-    def _why_not_for_teams(self, config: AttentionConfig) -> str:
-        if self._for_teams(replace(config, keys=config.queries)):
-            return f"under a causal mask, warp specialisation needs keys={config.queries} or a multiple"
-        return (
-            "warp specialisation needs an sm_90 GPU, half-precision operands that TMA can copy, and no keys to skip "
-            f"but those that a causal mask surely hides, after a multiple of {config.queries} past keys"
-        )
 
     @property
     def size_class(self) -> str:

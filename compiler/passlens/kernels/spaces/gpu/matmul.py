@@ -93,10 +93,18 @@ class MatmulSpace(MatmulEstimate):
         return fills_tiles and core.k.extent >= _LONG_K and self.blocks(_WIDE_TILE) >= 2 * self.arch.units
 
     def _suits_warp_specialisation(self, im2col: int) -> bool:
-        has_operands = im2col or warp_specialised_operands(self.kernel, self.core)
-        return bool(
-            self.arch.has_warp_specialisation and has_operands and warp_specialised_result(self.kernel, self.core)
-        )
+        return self._why_not_for_teams(im2col) is None
+
+    def _why_not_for_teams(self, im2col: int) -> str | None:
+        if not self.arch.has_warp_specialisation:
+            return "warp specialisation needs an sm_90 GPU"
+        if self._element_bytes > 2:
+            return "warp specialisation needs operands of 16 or 8 bits"
+        if not (im2col or warp_specialised_operands(self.kernel, self.core)):
+            return "warp specialisation needs operands that TMA can copy: plain, aligned matrices, contiguous along K"
+        if not warp_specialised_result(self.kernel, self.core):
+            return "warp specialisation needs a single result that TMA can store: a plain, aligned, row-major matrix"
+        return None
 
     @property
     def size_class(self) -> str:
@@ -145,12 +153,8 @@ class MatmulSpace(MatmulEstimate):
                 SkipKind.DOES_NOT_APPLY,
                 f"m=1 (a GEMV) is for up to {GEMV_ROWS} rows; this matmul has {self.core.m.extent}",
             )
-        if config.teams and not self._suits_warp_specialisation(config.im2col):
-            reason = (
-                "warp specialisation needs an sm_90 GPU, operands of 16 or 8 bits, and a single result of floats or "
-                "8-bit integers, all of them plain matrices that TMA can copy"
-            )
-            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
+        if config.teams and (why_not := self._why_not_for_teams(config.im2col)):
+            return SkipReason(SkipKind.DOES_NOT_APPLY, why_not)
         if self.core.operands.are_8_bit and config.k < 2 * MIN_TILE:
             return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit operands need k of at least {2 * MIN_TILE}")
         if config.is_cooperative and config.k * self._element_bytes > _WHOLE_LINE:
