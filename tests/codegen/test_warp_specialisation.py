@@ -210,7 +210,7 @@ def test_other_tiles_of_keys_give_the_right_result_on_cuda(case, keys):
     ("case", "target", "reason"),
     [
         (attention(200, 300, 64, added=causal(200, 300)), "cuda:sm_90", "a multiple of 128 past keys, not 100"),
-        (attention(2048, 2048, 64, 8, causal(2048, 2048, -1e4)), "cuda:sm_90", "a mask that surely hides its keys"),
+        (attention(2048, 2048, 64, 8, causal(2048, 2048, -65504)), "cuda:sm_90", "a mask that surely hides its keys"),
         (attention(512, 512, 64, added=sliding_window), "cuda:sm_90", "not by a sliding window"),
         (attention(256, 256, 36), "cuda:sm_90", "keys and values that TMA can copy"),
         (ATTENTIONS["transposed keys"], "hip:gfx942", "an sm_90 GPU"),

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 import passlens
 from passlens.ir.evaluate import evaluate_graph
-from passlens.ir.recurrence import Keeps, Recurrence
+from passlens.ir.recurrence import Keeps, Recurrence, states_and_sequences
 from passlens.ir.types import DType
 from passlens.kernels.counts import count
 from passlens.kernels.problems import find_problems
@@ -26,7 +26,7 @@ def rolled(build, **options):
 
 
 def scans(graph):
-    return [(node.inputs[1].shape[0], node.op.keeps) for node in graph.nodes if isinstance(node.op, Recurrence)]
+    return [(node.inputs[-1].shape[0], node.op.keeps) for node in graph.nodes if isinstance(node.op, Recurrence)]
 
 
 def rows_of(m, steps, *shape):
@@ -64,6 +64,24 @@ def rwkv(m, steps=12):
     return m.Concat(*outputs, axis=1)
 
 
+def rotates(m, steps=12):
+    real, imaginary, outputs = m.input(4), m.input(4), []
+    for row in rows_of(m, steps, 4):
+        real, imaginary = m.Add(m.Sub(m.Mul(real, 0.6), imaginary), row), m.Add(m.Mul(imaginary, 0.6), real)
+        outputs.append(real)
+    return m.Concat(*outputs, axis=0)
+
+
+def second_order_filter(m, steps=40):
+    """Builds an IIR filter from rest. Its first steps fold into other ops than the later ones."""
+    last = before = m.constant(np.zeros((3, 5), np.float32))
+    outputs = []
+    for row in rows_of(m, steps, 3, 5):
+        last, before = m.Sub(m.Add(row, m.Mul(last, 0.6)), m.Mul(before, 0.3)), last
+        outputs.append(m.Unsqueeze(last, [1]))
+    return m.Concat(*outputs, axis=1)
+
+
 CASES = {
     "mamba by a loop": Case(lambda m: selective_scan(m, 37, 8), opset=21),
     "mamba unrolled": Case(unrolled_mamba, kernels=4),
@@ -71,6 +89,8 @@ CASES = {
     "last state": Case(moving_average, kernels=1),
     "backward scan": Case(backward_scan),
     "rwkv": Case(rwkv),
+    "rotation": Case(rotates),
+    "second order": Case(second_order_filter),
     "embeddings": Case(embeddings, kernels=1),
 }
 
@@ -89,8 +109,9 @@ def test_a_half_precision_scan_in_blocks_that_overhang(target):
 
 
 @pytest.mark.parametrize("arch", ["cuda:sm_90", "hip:gfx942"])
-def test_a_scan_compiles_for_gpus(arch):
-    run = passlens.compile(CASES["mamba unrolled"].prepared[0], arch, "eager").profile.runs[0]
+@pytest.mark.parametrize("name", ["mamba unrolled", "second order"])
+def test_a_scan_compiles_for_gpus(name, arch):
+    run = passlens.compile(CASES[name].prepared[0], arch, "eager").profile.runs[0]
     assert [candidate.message for _, candidate in run.candidates()] == [None] * len(run.problems)
 
 
@@ -104,8 +125,34 @@ def test_a_scans_launches_do_not_grow_with_its_steps():
     assert short == long
 
 
-def test_states_that_need_each_other_in_one_direction_are_scanned_in_turn():
-    assert len(scans(rolled(rwkv))) == 3
+def test_each_state_that_is_read_has_a_scan_which_carries_only_what_it_needs():
+    found = [node for node in rolled(rwkv).nodes if isinstance(node.op, Recurrence)]
+    assert sorted(len(states_and_sequences(node.inputs)[0]) for node in found) == [2, 2]
+
+
+@pytest.mark.parametrize("build", [rwkv, rotates, second_order_filter])
+def test_the_launches_of_several_states_do_not_grow_with_the_steps(build):
+    short, long = (kernels(after(m := Model(21), build(m, steps))) for steps in (20, 90))
+    assert short == long
+
+
+def grown(m, steps, step):
+    """Builds `y = cat([y, state])` in each step."""
+    result = state = m.input(1, 4)
+    for row in rows_of(m, steps, 1, 4):
+        state = m.Add(step(state), row)
+        result = m.Concat(result, state, axis=0)
+    return result
+
+
+def test_a_result_may_grow_for_more_steps_than_python_can_recurse():
+    m = Model()
+    assert kernels(after(m, grown(m, 1100, lambda state: m.Mul(state, 0.5)))) == ["scan_kernel", "concat_kernel"]
+
+
+def test_a_growing_result_is_not_copied_in_every_step():
+    graph = rolled(lambda m: grown(m, 60, lambda state: m.MatMul(state, m.weights(4, 4))))
+    assert sum(node.shape[0] for node in graph.nodes if node.op.name == "concat") <= 2 * 61
 
 
 @pytest.mark.parametrize("steps", [range(20, 2, -2), range(1, 40, 4)])
@@ -126,14 +173,6 @@ def mixes_elements(m):
     return stacked_states(m, lambda s, x: m.Add(m.Mul(s, 0.5), m.Tanh(m.MatMul(s, weights))), range(12), m.input(3, 7))
 
 
-def rotates(m):
-    real, imaginary, outputs = m.input(4), m.input(4), []
-    for row in rows_of(m, 12, 4):
-        real, imaginary = m.Add(m.Sub(m.Mul(real, 0.6), imaginary), row), m.Add(m.Mul(imaginary, 0.6), real)
-        outputs.append(real)
-    return m.Concat(*outputs, axis=0)
-
-
 def polynomial(m):
     y = x = m.input(9)
     for coefficient in m.normal(14):
@@ -146,7 +185,7 @@ def spikes(m):
     return stacked_states(m, step, rows_of(m, 12, 5), m.input(5))
 
 
-@pytest.mark.parametrize("build", [mixes_elements, rotates, polynomial, spikes])
+@pytest.mark.parametrize("build", [mixes_elements, polynomial, spikes])
 def test_other_chains_stay_unrolled(build):
     assert scans(rolled(build)) == []
 

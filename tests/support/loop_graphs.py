@@ -74,3 +74,22 @@ def embeddings(m, lengths=(5, 9, 9, 3, 20, 7, 1, 11, 4), samples=13):
     indices = m.input(value=np.stack([m.random.integers(-length, length, samples) for length in lengths], 1))
     rows = (m.Gather(m.normal(length, 6), m.Gather(indices, at, axis=1)) for at, length in enumerate(lengths))
     return m.Concat(*(m.Unsqueeze(row, [1]) for row in (m.input(samples, 6), *rows)), axis=1)
+
+
+def by_scatter_elements(m, tensor, step, row, shape):
+    """Builds `tensor[:, step] = row` as PyTorch's newer exporter does."""
+    return m.ScatterElements(tensor, m.Expand(np.int64(step), [shape[0], 1, shape[2]]), row, axis=1)
+
+
+def by_a_grid(m, tensor, step, row, shape):
+    """Builds it as the TorchScript exporter does."""
+    return m.ScatterND(tensor, np.array([[[sample, step]] for sample in range(shape[0])]), row)
+
+
+def by_transposing(m, tensor, step, row, shape):
+    """Builds `tensor[:, step : step + 1] = row` as the newer exporter does."""
+    table, rows = (m.Transpose(x, perm=[1, 0, 2]) for x in (tensor, row))
+    return m.Transpose(m.ScatterND(table, np.array([[step]]), rows), perm=[1, 0, 2])
+
+
+ASSIGNMENTS = by_scatter_elements, by_a_grid, by_transposing

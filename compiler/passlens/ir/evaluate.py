@@ -17,7 +17,7 @@ from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
-from passlens.ir.recurrence import Keeps, Recurrence
+from passlens.ir.recurrence import Keeps, Recurrence, states_and_sequences
 from passlens.ir.relative_dot import RelativeDot
 from passlens.ir.split_sum import ScatterSum
 from passlens.ir.types import Array, DType, TensorType, compact
@@ -113,7 +113,7 @@ def _evaluate(node: Node, *operands: Array) -> Any:
         case Sort():
             return node.op.evaluate(x)
         case Recurrence():
-            return _scan(node.op, x, operands[1:])
+            return _scan(node.op, *states_and_sequences(operands))
         case Scatter() | ScatterSum() | Append():
             return node.op.evaluate(*operands)
         case ops.Softmax(axes):
@@ -134,16 +134,18 @@ def _evaluate(node: Node, *operands: Array) -> Any:
     raise TypeError(f"{node.op.name} cannot be evaluated alone")
 
 
-def _scan(op: Recurrence, state: Array, sequences: Sequence[Array]) -> Array:
-    types = (TensorType(DType.of(each.dtype), state.shape) for each in (state, *sequences))
+def _scan(op: Recurrence, states: Sequence[Array], sequences: Sequence[Array]) -> Array:
+    types = (TensorType(DType.of(each.dtype), states[0].shape) for each in (*states, *sequences))
     inputs = {str(number): Node(ops.Input(str(number), each)) for number, each in enumerate(types)}
-    first, *items = inputs.values()
-    step, kept = GraphBuilder().finish(inputs, {"state": op.next_state(first, items)}), []
+    arguments = list(inputs.values())
+    following = op.next_states(arguments[: len(states)], arguments[len(states) :])
+    step, kept = GraphBuilder().finish(inputs, dict(zip(inputs, following, strict=False))), []
     for given in zip(*sequences, strict=True):
-        state = evaluate_graph(step, dict(zip(inputs, map(np.asarray, (state, *given)), strict=True)))["state"]
+        states = list(evaluate_graph(step, dict(zip(inputs, map(np.asarray, (*states, *given)), strict=True))).values())
+        state = states[0]
         if op.keeps is not Keeps.LAST:
             kept.append((_widen(state) * _widen(given[-1])).sum(-1) if op.keeps is Keeps.SUMS else state)
-    return np.stack(kept) if kept else state
+    return np.stack(kept) if kept else states[0]
 
 
 def _windows(x: Array, window: views.Window) -> Array:

@@ -74,7 +74,7 @@ def _loads(kernel: Kernel) -> list[Load]:
             roots += core.q, core.k, core.v, core.score, *([core.softmax_qdq.weight] if core.softmax_qdq else [])
             roots += (number for term in core.relative_terms for number in (term.vector, term.row))
         case Scan():
-            roots += core.first, core.following
+            roots += (number for state in core.states for number in (state.first, state.following))
         case Sorting():
             roots.append(core.key)
         case Scattering():
@@ -103,7 +103,7 @@ def _flops(kernel: Kernel) -> int:
         case Matmul() | Attention():
             return 2 * kernel.work
         case Scan():
-            return kernel.work * len(_operations(kernel, [core.following, *stored]))
+            return kernel.work * len(_operations(kernel, [*(state.following for state in core.states), *stored]))
         case Elements():
             return kernel.work * len(_operations(kernel, stored))
         case Sorting():

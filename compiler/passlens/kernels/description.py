@@ -123,17 +123,23 @@ class Elements(Struct, frozen=True):
     element: Var
 
 
-class Scan(Elements, frozen=True):
-    """The core of a pointwise recurrence. Each element of the state goes from `first` through all steps on its own.
+class ScanState(Struct, frozen=True):
+    """The numbers of a state's current value, of its value before the first step, and of that after this step."""
 
-    The value `following` is computed from `state` and the step's `items`, and then becomes the state, which the stores
-    read. A reduced value sums each run of `width` elements.
+    value: int
+    first: int
+    following: int
+
+
+class Scan(Elements, frozen=True):
+    """The core of a pointwise recurrence. Each element of the states goes through all steps on its own.
+
+    The following values are computed from the states and the step's `items`, and then become the states, of which the
+    stores read the first. A reduced value sums each run of `width` elements.
     """
 
     step: Var
-    state: int
-    first: int
-    following: int
+    states: tuple[ScanState, ...]
     items: tuple[int, ...]
     width: int
 

@@ -80,7 +80,7 @@ def specialised_attention(kernel: Kernel, core: Attention, queries: int, keys: i
     if window is None:
         return SpecialisedAttention(kernel, core, q, k, v, biases, None, padding)
     if window.bound is not None:
-        return "warp specialisation needs a mask that surely hides its keys, as -inf does and -10000 may not"
+        return "warp specialisation needs a mask that surely hides its keys, as -inf does and -65504 may not"
     if window.high < 0 or core.query.extent - 1 + window.low > 0:
         return "warp specialisation can skip keys by a causal mask, but not by a sliding window or another band"
     if window.high % queries:

@@ -6,6 +6,8 @@ size varies, as in the causal mask of older transformers, a scatter would have t
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from passlens.frontend.statics import StaticValues
@@ -21,14 +23,24 @@ _NEUTRAL = {Fn.ADD: 0, Fn.MUL: 1}
 def assigned_slice(data: Node, indices: Node, updates: Node, values: StaticValues) -> Node | None:
     """Builds a ScatterND without a table, if each part of its indices is known and changes only along its own axis."""
     parts = _known_parts(indices, values)
-    if len(parts) != indices.rank - 1 or len(parts) < 2:
-        return None
+    return _assigned(data, dict(enumerate(parts)), updates) if parts and len(parts) == indices.rank - 1 else None
+
+
+def assigned_rows(data: Node, indices: Node, updates: Node, axis: int, values: StaticValues) -> Node | None:
+    """Builds a ScatterElements without a table, if its indices are known and change only along its axis."""
+    known = values.get(indices)
+    return None if known is None else _assigned(data, {axis: known}, updates)
+
+
+def _assigned(data: Node, indices: Mapping[int, Array], updates: Node) -> Node | None:
+    """Builds a choice between the data and the updates, which are moved to these indices along some of the axes."""
     is_assigned = build.full((1,) * data.rank, True, DType.BOOL)
-    for axis, part in enumerate(parts):
+    for axis, part in indices.items():
         size, along = data.shape[axis], np.moveaxis(part, axis, -1)
         places = along[(0,) * (part.ndim - 1)]
-        if places.min() < 0 or places.max() >= size or not (compact(along) == places).all():
+        if places.min() < -size or places.max() >= size or not (compact(along) == places).all():
             return None
+        places = places.astype(np.int64) % size
         updates = _spread(updates, axis, places, size)
         reached = np.isin(np.arange(size), places).reshape(size, *[1] * (data.rank - axis - 1))
         is_assigned = is_assigned if reached.all() else build.apply(Fn.AND, is_assigned, build.constant(reached))

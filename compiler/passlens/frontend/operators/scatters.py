@@ -11,7 +11,7 @@ import numpy as np
 
 from passlens.frontend.call import Call, operator
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS
-from passlens.frontend.operators.index_grids import assigned_slice, name_every_element
+from passlens.frontend.operators.index_grids import assigned_rows, assigned_slice, name_every_element
 from passlens.frontend.operators.indexing import flat_positions, wrapped
 from passlens.ir import build, views
 from passlens.ir.build import apply, cast, reshape, where
@@ -94,6 +94,9 @@ def scatter_elements(call: Call) -> Node:
         "the shapes do not fit",
         *(x.type for x in call.operands),
     )
+    replaces_rows = _replaces_static(call) and not any(padding)
+    if replaces_rows and (result := assigned_rows(data, indices, updates, axis, call.static_values)):
+        return result
     # Along the other axes, the updates reach only as far as the indices do.
     reached = data
     for other in set(range(data.rank)) - {axis}:
@@ -109,6 +112,13 @@ def scatter_elements(call: Call) -> Node:
     return build.where(is_reached, build.pad(result, [0] * data.rank, padding), data)
 
 
+def _replaces_static(call: Call) -> bool:
+    """Returns whether a scatter replaces some elements, and none of its sizes varies."""
+    data, updates = call[0], call[2]
+    is_static = not varies(*data.shape, *updates.shape) and updates.type.size > 0
+    return is_static and call.attribute("reduction", "none") == "none"
+
+
 def _as_three_axes(x: Node, axis: int) -> Node:
     return reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
 
@@ -121,8 +131,7 @@ def scatter_nd(call: Call) -> Node:
     replaces = call.attribute("reduction", "none") == "none"
     if replaces and varies(*indexed) and name_every_element(indices, indexed, call.static_values):
         return updates
-    is_static = not varies(*data.shape, *updates.shape) and updates.type.size
-    if replaces and is_static and (result := assigned_slice(data, indices, updates, call.static_values)):
+    if _replaces_static(call) and (result := assigned_slice(data, indices, updates, call.static_values)):
         return result
     count, inner = math.prod(indices.shape[:-1]), math.prod(rest)
     positions = flat_positions(reshape(indices, (1, count, len(indexed))), indexed, outside=-1)

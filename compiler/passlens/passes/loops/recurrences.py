@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from passlens.ir import build, instructions, ops, views
-from passlens.ir.graph import Graph, Node, joined_origin
-from passlens.ir.recurrence import Instruction, Keeps, Recurrence
-from passlens.ir.sensitivity import angle_operands, deciding_operands, upstream
+from passlens.ir.graph import Graph, Node
+from passlens.ir.recurrence import states_and_sequences
+from passlens.ir.sensitivity import angle_operands, deciding_operands
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES
-from passlens.passes.loops.stacking import Column, Stacker
+from passlens.passes.loops.stacking import Column, regular_runs
+from passlens.passes.loops.steps import step_between
 from passlens.passes.rebuild import Rebuilder
 
 LEAST_STEPS = 8
 _SEARCHED_NODES = 48  # the most that are visited on the way from a state back to the one before
-_ODD_STEPS = 2  # how many steps at each end may differ from the rest, and stay unrolled
 
 _Path = tuple[int, ...]  # operand numbers
 
@@ -26,23 +27,25 @@ _Path = tuple[int, ...]  # operand numbers
 class _Found(Struct, frozen=True):
     """A recurrence that is built on the old graph's nodes, with the old nodes that it computes."""
 
-    node: Node
-    states: Sequence[Node]
+    scans: dict[Column, Node]  # one for each of its states, of which those that nothing else reads are dropped
+    states: Sequence[Node]  # the values of the state by which it was found
     members: set[Node]
 
 
 def roll_recurrences(graph: Graph, context: Context) -> Graph:
-    """Replaces the states of recurrences by slices of one op. Those that need others' states wait for a later call."""
+    """Replaces the states of recurrences by slices of one op. One that would be too large may fit in a later call."""
     found = {each.states[0]: each for each in _recurrences(graph)}
     if not found:
         return graph
     context.rewrites["recurrence"] += len(found)
     new = Rebuilder(graph)
     for first in new.walk(found):
-        each = found[first]
-        scan = new.adopt(new.rebased(each.node), each.node.origin or ())
-        for step, state in enumerate(each.states):
-            new.replace(state, build.reshape(build.slice_axis(scan, 0, step, 1), state.shape), state.origin or ())
+        for states, old_scan in found[first].scans.items():
+            scan = new.adopt(new.rebased(old_scan), old_scan.origin or ())
+            for step, state in enumerate(states):
+                if state not in new.replaced:
+                    row = build.reshape(build.slice_axis(scan, 0, step, 1), state.shape)
+                    new.replace(state, row, state.origin or ())
     return new.graph().without_dead_nodes()
 
 
@@ -55,14 +58,14 @@ def _recurrences(graph: Graph) -> Iterator[_Found]:
     for node in filter(_is_pointwise, graph.nodes):
         depths[node] = 1 + max(depths.get(operand, 0) for operand in node.inputs)
     taken: set[Node] = set()
-    tried: set[tuple[Node, _Path]] = set()
+    tried: defaultdict[_Path, set[Node]] = defaultdict(set)
     for last in reversed([node for node, depth in depths.items() if depth >= LEAST_STEPS and node.dtype.is_float]):
-        for path in () if last in taken else _paths_to_like_nodes(last):
-            if (last, path) in tried:
-                continue
-            states = _states(last, path)
-            tried.update((state, path) for state in states)
-            if (found := _with_regular_steps(graph, states)) and taken.isdisjoint(found.members):
+        paths = () if last in taken else _paths_to_like_nodes(last)
+        chains = [(path, _states(last, path, taken, tried[path])) for path in paths]
+        # The longest goes first, since a filter of the second order also has a path that skips every other step.
+        for path, states in sorted(chains, key=lambda chain: -len(chain[1])):
+            tried[path].update(states)
+            if (found := _with_regular_steps(graph, states)) and taken.isdisjoint(found.states):
                 taken |= found.members
                 yield found
                 break
@@ -81,14 +84,17 @@ def _paths_to_like_nodes(start: Node) -> Iterator[_Path]:
                     yield paths[operand]
 
 
-def _states(last: Node, path: _Path) -> list[Node]:
-    """Follows a path for as long as it passes the same ops. Returns the nodes that it reaches, earliest first."""
+def _states(last: Node, path: _Path, *ends: set[Node]) -> list[Node]:
+    """Follows a path for as long as it passes the same ops, and at most to one of the `ends`.
+
+    Returns the nodes that it reaches, earliest first.
+    """
     states, passed = [last], []
     node = last
     for number in path:
         passed.append(node.op)
         node = node.inputs[number]
-    while node.type == last.type:
+    while node.type == last.type and not any(states[-1] in each for each in ends):
         states.append(node)
         for number, op in zip(path, passed, strict=True):
             if node.op != op:
@@ -102,8 +108,8 @@ def _with_regular_steps(graph: Graph, states: Sequence[Node]) -> _Found | None:
     middle = len(states) // 2
     if len(states) <= LEAST_STEPS or not _match(graph, states[middle - 2 : middle + 2]):
         return None
-    for early, late in sorted(itertools.product(range(_ODD_STEPS + 1), repeat=2), key=sum):
-        regular = states[early : len(states) - late]
+    for early, end in regular_runs(len(states)):
+        regular = states[early:end]
         if len(regular) > LEAST_STEPS and (found := _match(graph, regular)):
             return found if _pays(graph, found) else None
     return None
@@ -111,57 +117,21 @@ def _with_regular_steps(graph: Graph, states: Sequence[Node]) -> _Found | None:
 
 def _match(graph: Graph, states: Sequence[Node]) -> _Found | None:
     """Builds the recurrence that goes from the first of these states through the others, if all its steps are alike."""
-    before, after = tuple(states[:-1]), tuple(states[1:])
-    inside = _between(graph, before[-1], after[-1])
-    computed: dict[Column, None] = {}  # each after its operands
-    items: dict[Column, Node] = {}
-    stacker = Stacker()
-
-    def visit(column: Column) -> bool:
-        if column == before or column in computed or column in items:
-            return True
-        if column[-1] not in inside:
-            if sequence := stacker.stacked(column):
-                items[column] = sequence
-            return sequence is not None
-        if not all((node.op, node.type) == (column[-1].op, column[-1].type) for node in column):
-            return False
-        is_alike = all(map(visit, _operands(column)))
-        computed[column] = None
-        return is_alike
-
-    if not inside or any(map(_needs_every_digit, inside)) or not visit(after) or not items:
+    step, start = step_between(states), graph.positions[states[1]]
+    if step is None or not (scan := step.scan(tuple(states[:-1]))):
         return None
-    if any(graph.positions[source] >= graph.positions[after[0]] for source in stacker.sources):
+    one_step = [column[-1] for column in step.computed]
+    if len(one_step) > MAX_GROUP_NODES or sum(map(instructions.of_node, one_step)) > MAX_GROUP_INSTRUCTIONS:
+        return None
+    if any(map(_needs_every_digit, one_step)):
+        return None
+    if any(graph.positions[x] >= start for x in (*step.sources, *(state[0] for state in step.states))):
         return None  # it may depend on a state
-    numbers = {column: number for number, column in enumerate([before, *items, *computed])}
-    step = tuple(
-        Instruction(op, tuple(numbers[operand] for operand in _operands(column)))
-        for column in computed
-        if isinstance(op := column[0].op, ops.Pointwise | ops.Cast)
-    )
-    members = [node for column in computed for node in column]
-    node = Node(Recurrence(step, Keeps.STATES), [before[0], *items.values()], joined_origin(members))
-    return _Found(node, after, set(members))
-
-
-def _operands(column: Column) -> list[Column]:
-    return list(zip(*(node.inputs for node in column), strict=True))
-
-
-def _between(graph: Graph, state: Node, following: Node) -> set[Node]:
-    """Returns the pointwise ops that lead from one state to the next, or none if they are too many for a kernel."""
-
-    def operands(node: Node) -> list[Node]:
-        return [x for x in node.inputs if _is_pointwise(x) and graph.positions[x] > graph.positions[state]]
-
-    reached = {state}
-    for node in sorted(upstream([following], operands), key=graph.positions.__getitem__):
-        if not reached.isdisjoint(node.inputs):
-            reached.add(node)
-    inside = reached - {state}
-    fits = len(inside) <= MAX_GROUP_NODES and sum(map(instructions.of_node, inside)) <= MAX_GROUP_INSTRUCTIONS
-    return inside if fits else set()
+    scans = {tuple(states[1:]): scan}
+    for state, following in step.states.items():
+        if following not in scans and following in step.computed and (other := step.scan(state)):
+            scans[following] = other
+    return _Found(scans, states[1:], {node for column in step.computed for node in column})
 
 
 def _needs_every_digit(node: Node) -> bool:
@@ -173,7 +143,8 @@ def _needs_every_digit(node: Node) -> bool:
 def _pays(graph: Graph, found: _Found) -> bool:
     """Returns whether the unrolled steps would take many kernels. A polynomial, for example, fuses into one."""
     shown = sum(state in graph.results or not found.members.issuperset(graph.users[state]) for state in found.states)
-    has_sequence = any(_varies_with_the_step(x) for x in found.node.inputs[1:])
+    _, sequences = states_and_sequences(found.scans[tuple(found.states)].inputs)
+    has_sequence = any(map(_varies_with_the_step, sequences))
     return 2 * shown >= len(found.states) or (has_sequence and len(found.members) > MAX_GROUP_NODES)
 
 

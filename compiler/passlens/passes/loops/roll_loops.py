@@ -2,16 +2,17 @@
 
     s = a[0] * s + b[0];  s = a[1] * s + b[1];  ...  ->  scan(s, a, b)
     concat(f(x[0]), f(x[1]), ...)  ->  f(x)
+    y[0] = a;  y[1] = b;  ...  ->  concat(a, b, ...)
 
 The first form is a pointwise recurrence, such as Mamba's. The second collects the results of its steps, or the rows
-that a recommender gathers from many tables.
+that a recommender gathers from many tables. The third is another way to collect them.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 from msgspec.structs import replace
 
@@ -20,8 +21,9 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.recurrence import Keeps, Recurrence
 from passlens.passes.base import Context
+from passlens.passes.loops.assignments import join_assignments
 from passlens.passes.loops.recurrences import LEAST_STEPS, roll_recurrences
-from passlens.passes.loops.stacking import Stacker
+from passlens.passes.loops.stacking import Stacker, regular_runs
 from passlens.passes.rebuild import Rebuilder
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
@@ -35,7 +37,9 @@ _TIDYING = merge_views, transpose_to_reshape, evaluate_constant
 
 
 def roll_loops(graph: Graph, context: Context) -> Graph:
-    rolled = graph
+    rolled = joined = join_assignments(graph, context)
+    if joined is not graph:
+        rolled = joined = rewrite(joined, context, *_TIDYING)
     while (further := roll_recurrences(rolled, context)) is not rolled:
         rolled = further
     rolled = _roll_parts(rolled, context)
@@ -44,19 +48,20 @@ def roll_loops(graph: Graph, context: Context) -> Graph:
         rolled = rewrite(rolled, context, keep_last_state, *_TIDYING)
     if any(_is_every_state(node) and node.type.bytes > _MOST_STATE_BYTES for node in rolled.nodes):
         context.rewrites.clear()
-        return _roll_parts(graph, context)
+        return _roll_parts(joined, context)
     return rolled
 
 
 def _roll_parts(graph: Graph, context: Context) -> Graph:
-    """Computes each long run of like parts of a concatenation as one tensor."""
+    """Computes each long run of like parts of a concatenation as one tensor, and joins the rest in few rounds."""
     rolled: dict[Node, Node] = {}
     for node in graph.nodes if views.Concat in graph.kinds else ():
         if isinstance(op := node.op, views.Concat) and not _is_inner(graph, node):
-            parts = list(_parts(graph, node))
+            parts, rounds = _parts(graph, node)
             runs = (list(run) for _, run in itertools.groupby(parts, _form)) if len(parts) >= LEAST_STEPS else [parts]
             fewer = [part for run in runs for part in _joined(run, op.axis)]
-            if len(fewer) < len(parts):
+            is_grown_in_steps = rounds >= max(LEAST_STEPS, len(parts) // 2)  # each round copies all earlier parts
+            if len(fewer) < len(parts) or is_grown_in_steps:
                 rolled[node] = build.concat(fewer, op.axis)
     if not rolled:
         return graph
@@ -73,9 +78,16 @@ def _is_inner(graph: Graph, node: Node) -> bool:
     return isinstance(node.op, views.Concat) and user is not None and user.op == node.op
 
 
-def _parts(graph: Graph, concat: Node) -> Iterator[Node]:
-    for part in concat.inputs:
-        yield from _parts(graph, part) if _is_inner(graph, part) else [part]
+def _parts(graph: Graph, concat: Node) -> tuple[list[Node], int]:
+    """Returns the parts of a concatenation and of its inner ones, and the number of the inner ones."""
+    parts, rounds, pending = [], 0, list(reversed(concat.inputs))
+    while pending:
+        if _is_inner(graph, part := pending.pop()):
+            pending += reversed(part.inputs)
+            rounds += 1
+        else:
+            parts.append(part)
+    return parts, rounds
 
 
 def _form(node: Node, depth: int = _COMPARED_DEPTH) -> Hashable:
@@ -84,11 +96,15 @@ def _form(node: Node, depth: int = _COMPARED_DEPTH) -> Hashable:
 
 
 def _joined(run: list[Node], axis: int) -> list[Node]:
-    """Returns the parts as one, or else as they are."""
-    if len(set(run)) < LEAST_STEPS or not (stack := Stacker().stacked(tuple(run))):
+    """Returns the parts as one, apart from any odd ones at the ends, or else as they are."""
+    middle, shape = len(run) // 2, run[0].shape
+    if len(set(run)) < LEAST_STEPS or not Stacker().stacked(tuple(run[middle - 1 : middle + 2])):
         return run
-    shape = run[0].shape
-    return [build.reshape(build.move_axis(stack, 0, axis), (*shape[:axis], len(run) * shape[axis], *shape[axis + 1 :]))]
+    for start, end in regular_runs(len(run)):
+        if end - start >= LEAST_STEPS and (stack := Stacker().stacked(tuple(run[start:end]))):
+            joined = (*shape[:axis], (end - start) * shape[axis], *shape[axis + 1 :])
+            return [*run[:start], build.reshape(build.move_axis(stack, 0, axis), joined), *run[end:]]
+    return run
 
 
 def _is_every_state(node: Node) -> bool:

@@ -21,6 +21,14 @@ Column = tuple[Node, ...]  # one node from each step
 
 _MOST_COLUMNS = 96  # this also ends the search through an RNN, whose every column needs the one a step earlier
 _MOST_COPIED_BYTES = 16 << 20  # of constants; larger ones are weights, which passes must not read
+# This many steps at the start and at the end may differ from the rest. States that start from zero fold into constants.
+_ODD_FIRST_STEPS, _ODD_LAST_STEPS = 4, 2
+
+
+def regular_runs(steps: int) -> list[tuple[int, int]]:
+    """Returns the starts and ends of the runs that leave out a few steps at each end, the longest first."""
+    odd = itertools.product(range(_ODD_FIRST_STEPS + 1), range(_ODD_LAST_STEPS + 1))
+    return [(first, steps - last) for first, last in sorted(odd, key=sum)]
 
 
 class Stacker:
