@@ -201,6 +201,7 @@ class Operands(StrEnum):
     """The type that the operands of a matmul are rounded to. 8-bit operands already have that type."""
 
     F32 = "f32"
+    ALWAYS_F32 = "always_f32"  # whatever `--precision` says; `set_precision` turns it into F32
     TF32 = "tf32"
     F16 = "f16"
     BF16 = "bf16"
@@ -212,7 +213,7 @@ class Operands(StrEnum):
 
     @property
     def dtype(self) -> DType:
-        return DType.F32 if self is Operands.TF32 else DType[self.name]
+        return DType.F32 if self in (Operands.TF32, Operands.ALWAYS_F32) else DType[self.name]
 
     @property
     def are_8_bit(self) -> bool:

@@ -121,7 +121,7 @@ class _Sources:
                 self._stored[node], weights[node] = node.type.with_innermost(innermost), (True, 0, True)
                 if isinstance(node.op, ops.Dot):
                     weights[node] = False, node.type.size - 1, True
-            elif isinstance(node.op, Recurrence):
+            elif isinstance(node.op, Recurrence) or _copies_a_transpose(node):
                 self._stored[node], weights[node] = node.type, (True, 0, False)
             elif (tensor := operands.get(node)) and not isinstance(tensor.op, ops.Constant | Lengths):
                 stored = self._stored[node] = types.get(tensor, tensor.type)
@@ -145,6 +145,11 @@ class _Sources:
         while node not in self._stored:
             node, position = self._main_operand[node], _source(node, self._main_operand[node], position)
         return offset(position, self._stored[node].strides).constant
+
+
+def _copies_a_transpose(node: Node) -> bool:
+    """Returns whether the node is a copy whose purpose is its own order, such as the one before an FFT."""
+    return ops.is_fn(node, Fn.COPY) and isinstance(node.inputs[0].op, views.Transpose)
 
 
 def _enlarged_operands(kernel: Node, fused: ops.Fused) -> Iterator[Node]:
