@@ -10,6 +10,7 @@ import numpy as np
 from passlens.frontend import parts
 from passlens.frontend.exporter_notes import remove_exporter_notes
 from passlens.frontend.model_file import ModelFile
+from passlens.frontend.running_statistics import copy_running_statistics
 from passlens.ir.types import Shape
 from passlens.profile.record import Segment
 from passlens.runtime.segments import HostSegment, Values
@@ -37,6 +38,7 @@ class Part:
         for node in proto.graph.node:  # ONNX Runtime refuses two nodes of one name
             node.name = "" if node.name in names else node.name
             names.add(node.name)
+        copy_running_statistics(proto)
         remove_exporter_notes(proto)  # a saved program holds these bytes
         return HostSegment(self.record, self.inputs, proto.SerializeToString(), threads)
 

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from passlens.frontend.describe import operator_name
+from passlens.frontend.running_statistics import copy_running_statistics
 from passlens.frontend.seeds import seed
 
 # The input positions of the activations' zero point, the weights and their zero point.
@@ -47,6 +48,7 @@ _GROUP_NORM = """
 def adjust(model: onnx.ModelProto, opset: int) -> None:
     """Applies all workarounds in place. The model's integer weights must be stored inside it."""
     seed(model)  # random operators get the same seeds as in a program's host segments
+    copy_running_statistics(model)
     signed = {x.name: x for x in model.graph.initializer if x.data_type == x.INT8}
     for number, node in enumerate(model.graph.node):
         for attribute in _accuracy_levels(node):
