@@ -16,10 +16,10 @@ from tests.support.graphs import Model
 CALLS = [("Leaky", {}, 0.5), ("Leaky", {"slope": 0.125}, 0.125), ("WithDefault", {}, 0.25), ("WithoutDefault", {}, 0.5)]
 
 
-def function(name, node, passed_as, default):
+def function(name, node, passed_as, default, opset=21):
     """Returns a function of one node, to which it passes its own attribute `slope`."""
     node.attribute.append(onnx.AttributeProto(name=passed_as, ref_attr_name="slope", type=onnx.AttributeProto.FLOAT))
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("local", 1)]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("local", 1)]
     required, defaults = ([], [helper.make_attribute("slope", default)]) if default else (["slope"], [])
     return helper.make_function("local", name, ["x"], ["y"], [node], opsets, required, defaults)
 
@@ -51,3 +51,41 @@ def test_a_quantised_model(tmp_path, name, attributes, slope):
     quantised(tmp_path / "float.onnx", None, tmp_path / "int4.onnx", "int4")
     (actual,) = onnxruntime.InferenceSession(tmp_path / "int4.onnx").run(None, m.feeds)
     np.testing.assert_allclose(actual, -slope, rtol=1e-3)
+
+
+def agrees_when_quantised(proto, feeds, folder):
+    onnx.save(proto, folder / "float.onnx")
+    quantised(folder / "float.onnx", None, folder / "int4.onnx", "int4")
+    expected, actual = (onnxruntime.InferenceSession(folder / x).run(None, feeds) for x in ("float.onnx", "int4.onnx"))
+    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4)
+
+
+def exact_in_four_bits(m):
+    """Builds a matmul that stays exact with 4-bit weights, and with the 8-bit activations that ONNX Runtime takes."""
+    weights = m.random.choice(np.float32([0, -0.125]), (128, 32))
+    return m.MatMul(m.input(value=m.random.choice(np.float32([-1, 1]), (1, 128))), weights)
+
+
+@pytest.mark.parametrize("is_in_a_branch", [False, True])
+def test_a_function_of_an_older_opset_is_quantised(tmp_path, is_in_a_branch):
+    m = Model(18)
+    y = exact_in_four_bits(m)
+
+    def branch(prefix):
+        inner = Model(18, prefix=prefix)
+        return inner.proto(inner.Leaky(y, domain="local")).graph
+
+    if is_in_a_branch:
+        proto = m.proto(m.If(np.array(True), then_branch=branch("a"), else_branch=branch("b")))
+        proto.opset_import.append(helper.make_opsetid("local", 1))
+    else:
+        proto = m.proto(m.Leaky(y, domain="local"))
+    proto.functions.append(function("Leaky", helper.make_node("LeakyRelu", ["x"], ["y"]), "alpha", 0.5, opset=16))
+    agrees_when_quantised(proto, m.feeds, tmp_path)
+
+
+def test_a_group_norm_keeps_its_scale_for_each_group_at_a_later_opset(tmp_path):
+    m = Model(18)
+    image = m.Reshape(exact_in_four_bits(m), [1, 4, 8])
+    proto = m.proto(m.GroupNormalization(image, m.normal(2), m.normal(2), num_groups=2, epsilon=0.3))
+    agrees_when_quantised(proto, m.feeds, tmp_path)

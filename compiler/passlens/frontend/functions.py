@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 import onnx.inliner
 
-from passlens.frontend.model_file import STANDARD_DOMAINS, initializer_names
+from passlens.frontend.model_file import STANDARD_DOMAINS, initializer_names, opset_of
 from passlens.frontend.statics import Refusal
 from passlens.ir import symbolic
 from passlens.ir.graph import Node
@@ -90,9 +90,28 @@ def inlined(model: onnx.ModelProto, convert_version: bool = False) -> onnx.Model
             filled.name = names[call] = f"{body.name} (copy {len(names)})"
             del filled.node[:]
             filled.node.extend(instantiate(body, node, absent=set()))
+            _share_opsets(filled, model)
             nodes += with_nested(filled.node)
         node.op_type = names[call]
     return onnx.inliner.inline_local_functions(model, convert_version)
+
+
+def _share_opsets(body: onnx.FunctionProto, model: onnx.ModelProto) -> None:
+    """Gives a function the model's opset if its operators are the same in both, and the model the function's domains.
+
+    The inliner would otherwise convert the function, for which it needs the types of all its tensors.
+    """
+    known = {entry.domain for entry in model.opset_import}
+    model.opset_import.extend(x for x in body.opset_import if x.domain not in {*known, *STANDARD_DOMAINS})
+    operators = {node.op_type for node in with_nested(body.node) if node.domain in STANDARD_DOMAINS}
+    for entry in body.opset_import:
+        if entry.domain in STANDARD_DOMAINS and (opset := opset_of(model)):
+            is_same = all(_since_version(name, entry.version) == _since_version(name, opset) for name in operators)
+            entry.version = opset if is_same else entry.version
+
+
+def _since_version(op_type: str, opset: int) -> int | None:
+    return onnx.defs.get_schema(op_type, opset).since_version if onnx.defs.has(op_type, opset) else None
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from onnx import helper
 
 from passlens.errors import UnsupportedError
-from passlens.frontend.describe import distinct_names
+from passlens.frontend.describe import distinct_names, operator_name
 from passlens.frontend.external_data import external_tensors
 from passlens.frontend.functions import inlined, names_read, with_nested
 from passlens.frontend.importer import topological_order
@@ -25,6 +25,7 @@ from passlens.ir.types import Array
 
 Stored = tuple[onnx.TensorProto, memoryview | None]  # an initializer, and its data unless it holds that itself
 _SMALL_ELEMENTS = 1024  # shape inference may need the values of a tensor up to this size
+_SCALES_BY_CHANNEL = 21  # from this opset on, a GroupNormalization has a scale for each channel
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,13 @@ class FloatGraph:
         self._added: dict[str, onnx.NodeProto] = {}  # by the name of the result
         self._proto = _without_initializers(model)
         if self._proto.functions:
-            self._proto = inlined(self._proto, convert_version=True)
+            try:
+                self._proto = inlined(self._proto, convert_version=True)
+            except (RuntimeError, onnx.checker.ValidationError) as error:
+                raise UnsupportedError(
+                    f"ONNX cannot inline the functions of {model.name}: {_cause(error)}. "
+                    "Export it without functions, or with functions of the model's own opset."
+                ) from None
         self._index()
 
     def _index(self) -> None:
@@ -66,7 +73,9 @@ class FloatGraph:
             return
         old, light = self._proto, copy.deepcopy(self._proto)
         del light.graph.node[:]
-        light.graph.node.extend(self.nodes)
+        for node in self.nodes:
+            is_by_group = operator_name(node) == "GroupNormalization" and self.model.opset < _SCALES_BY_CHANNEL <= opset
+            light.graph.node.extend(self._as_instance_norm(node) if is_by_group else [node])
         for tensor, raw in self._stored.values():
             if math.prod(tensor.dims) > _SMALL_ELEMENTS:
                 light.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
@@ -79,7 +88,7 @@ class FloatGraph:
         except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
             raise UnsupportedError(
                 f"This form needs opset {opset}, and ONNX cannot convert {self.model.name} from opset "
-                f"{self.model.opset}: {str(error).rpartition('failed: ')[2].strip()} Export it with opset {opset}."
+                f"{self.model.opset}: {_cause(error)}. Export it with opset {opset}."
             ) from None
         self._stored = {tensor.name: (tensor, None) for tensor in new.graph.initializer} | self._stored
         # The converter drops metadata, which names each node's layer.
@@ -93,6 +102,19 @@ class FloatGraph:
         self._proto.opset_import.extend(new.opset_import)
         self._proto.ir_version = max(old.ir_version, helper.find_min_ir_version_for(new.opset_import, True))
         self._index()
+
+    def _as_instance_norm(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        """Spells out a group norm with a scale for each group, which ONNX's converter leaves unexpanded."""
+        (x, scale, bias), name = node.input, self.new_name(f"{node.name} groups")
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        epsilon = attributes.get("epsilon", 1e-5)
+        return [
+            helper.make_node("Constant", [], [f"{name}/sizes"], value_ints=[0, attributes["num_groups"], -1]),
+            helper.make_node("Reshape", [x, f"{name}/sizes"], [name]),
+            helper.make_node("InstanceNormalization", [name, scale, bias], [f"{name}/y"], node.name, epsilon=epsilon),
+            helper.make_node("Shape", [x], [f"{name}/shape"]),
+            helper.make_node("Reshape", [f"{name}/y", f"{name}/shape"], node.output),
+        ]
 
     def stored(self, name: str) -> Array | None:
         """Returns the value of an initializer, or None if there is none of this name."""
@@ -155,6 +177,11 @@ class FloatGraph:
             nodes.append(node)
         place_sources(results)
         return nodes
+
+
+def _cause(error: Exception) -> str:
+    """Returns the message of one of ONNX's assertions, without its place in the source."""
+    return str(error).rpartition("failed: ")[2].strip().removesuffix(".")
 
 
 def _without_initializers(model: ModelFile) -> onnx.ModelProto:
