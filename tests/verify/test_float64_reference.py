@@ -31,7 +31,7 @@ def test_a_large_norm_is_exact(opset, groups, scales):
 
 def in_a_branch(m, x):
     def branch(prefix):
-        inner = Model(21, prefix=prefix)
+        inner = Model(m.opset, prefix=prefix)
         return inner.proto(inner.InstanceNormalization(x, np.ones(2, "f4"), np.zeros(2, "f4"))).graph
 
     return m.proto(m.If(np.array(True), then_branch=branch("a"), else_branch=branch("b")))
@@ -44,9 +44,9 @@ def in_a_function(m, x):
     return proto
 
 
-@pytest.mark.parametrize("wrapped", [in_a_branch, in_a_function])
-def test_a_norm_in_a_body_is_exact_too(wrapped):
-    m = Model(21)
+@pytest.mark.parametrize(("wrapped", "opset"), [(in_a_branch, 21), (in_a_branch, 13), (in_a_function, 21)])
+def test_a_norm_in_a_body_is_exact_too(wrapped, opset):
+    m = Model(opset)
     x = m.normal(1, 2, 200_000) + np.float32(100)
     proto = wrapped(m, m.input(value=x))
     exact = x.astype(np.float64)

@@ -4,6 +4,7 @@ import json
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 import passlens
@@ -75,6 +76,27 @@ def test_an_operand_beyond_the_range_is_shown_at_its_matmul():
     output = m.at("fc").MatMul(m.input(value=value), m.weights(WIDTH, WIDTH))
     (found,) = errors((m, output), target="interpreter", precision="fp16").values()
     assert (found.added, found.largest, found.dtype, found.of_operand) == (None, 1e6, "f16", True)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_overflow_inside_a_function_is_shown_at_its_call(target):
+    m = Scoped()
+    x = m.input(value=np.ones((ROWS, WIDTH), np.float32))
+    output = m.at("block").Block(x, np.eye(WIDTH, dtype=np.float32), domain="local")
+    body = """<domain: "local", opset_import: ["": 17]> Block (x, w) => (y) {
+        scale = Constant <value_float = 1000000.0> ()
+        product = MatMul (x, w)
+        large = Mul (product, scale)
+        rectified = Relu (large)
+        mixed = MatMul (rectified, w)
+        y = Div (mixed, scale)
+    }"""
+    proto = m.proto(output)
+    proto.functions.append(onnx.parser.parse_function(body))
+    with passlens.compile(proto, target, "eager", "fp16") as program:
+        example = make_example(proto, program.inputs, m.feeds)
+        (found,) = measure_layer_errors(program, example, Precision.FP16, None).tensors
+    assert (found.overflows, found.largest, found.dtype) == (True, 1e6, "f16")
 
 
 def test_a_result_that_only_resembles_a_tensor_is_not_blamed():

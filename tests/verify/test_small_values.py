@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 import passlens
+from passlens.frontend.model_file import open_model
 from passlens.profile.record import Verdict
 from passlens.verify.compare import check_output
+from passlens.verify.reference.model_copy import ModelCopy
+from passlens.verify.reference.perturbation import RoundingNoise
 from passlens.verify.verification import verify_program
 from tests.support.graphs import Model
 
@@ -113,3 +116,25 @@ def test_rounding_of_small_values_is_not_blamed(build, precision, cache):
     with passlens.compile(proto, "cpu", "eager", precision, cache=cache) as program:
         verification = verify_program(proto, program, None, m.feeds)[0]
     assert verification.status is Verdict.PASSED, verification.message
+
+
+def in_a_branch(m, x):
+    def branch(prefix):
+        inner = Model(m.opset, prefix=prefix)
+        return inner.proto(inner.Sub(x, 0.25)).graph
+
+    return m.If(np.array(True), then_branch=branch("a"), else_branch=branch("b"))
+
+
+def in_a_scan(m, x):
+    body = Model(m.opset, prefix="body_")
+    return m.Scan(x, body=body.proto(body.Sub(body.input(5, name="row"), 0.25)).graph, num_scan_inputs=1)
+
+
+@pytest.mark.parametrize("wrapped", [in_a_branch, in_a_scan])
+def test_the_rounding_of_a_subgraphs_operands_is_measured_too(wrapped):
+    m = Model()
+    result = wrapped(m, m.input(40, 5))
+    exact, noisy, *_ = RoundingNoise(ModelCopy(open_model(m.proto(result)))).runs(m.feeds, 1e-3, 0.0)
+    np.testing.assert_array_equal(exact[result], m.feeds["x0"] - np.float32(0.25))
+    assert 1e-4 < np.abs((noisy[result] - exact[result]) / m.feeds["x0"]).max() < 1.2e-3

@@ -22,7 +22,7 @@ class TensorError:
     dtype: str  # the type that has to hold them
     range: Ratio  # the largest magnitude that this type holds
     overflows: bool = False  # `largest` is beyond the range of a float type
-    of_operand: bool = False  # the value that overflows is a matmul's operand, and not the result
+    of_operand: bool = False  # the value that overflows is a matmul's operand or an unpaired tensor before it
     after_overflow: bool = False  # an input overflows, so the kernel cannot be given the reference's
     # The anchors of earlier kernels whose results are no tensor of the model. Their error is part of `added`.
     carried: list[str] = field(default_factory=list)

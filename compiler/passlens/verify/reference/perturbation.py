@@ -14,6 +14,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from passlens.frontend.describe import node_label
+from passlens.frontend.functions import names_read, with_nested
 from passlens.frontend.model_file import STANDARD_DOMAINS
 from passlens.ir.types import Array
 from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, attributes_of
@@ -45,7 +46,7 @@ _ARITHMETIC = {
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"),
     *("Attention", "DFT", "GRU", "GridSample", "LSTM", "RNN", "Resize", "RotaryEmbedding", "STFT"),
     *("Cos", "Erf", "Exp", "Gelu", "Log", "LogSoftmax", "Mish", "Mul", "Sigmoid", "Sin", "Softmax", "Softplus", "Tan"),
-    *("HardSigmoid", "HardSwish", "ReduceLogSumExp"),
+    *("HardSigmoid", "HardSwish", "Loop", "ReduceLogSumExp", "Scan"),
 }
 _MATMULS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}  # their small weights get noise too
 # The tails of these functions are differences of numbers near 1, so even tiny results have float32's error at 1.
@@ -86,15 +87,12 @@ class RoundingNoise:
 
     def _change(self, node: onnx.NodeProto) -> None:
         model = self._model
-        if self._computed.isdisjoint(node.input) or node.op_type in ("Shape", "Size"):
+        if self._computed.isdisjoint(names_read(node)) or node.op_type in ("Shape", "Size"):
             model.keep(node)
             return
         self._computed.update(node.output)
-        if node.op_type in _ARITHMETIC | _MATMULS or node.domain not in STANDARD_DOMAINS:
-            for at, name in enumerate(node.input):
-                is_rounded = name in self._computed or (node.op_type in _MATMULS and name not in model.weights)
-                if is_rounded and model.types.get(name) in FLOAT_TYPES and not (node.op_type == "Resize" and at):
-                    node.input[at] = self._rounded(name)
+        for reader in with_nested([node]):
+            self._round_operands(reader)
         results = [name for name in node.output if node.op_type in _SATURATING and model.types.get(name) in FLOAT_TYPES]
         exact = {name: model.new_name() for name in results}
         node.output[:] = [exact.get(name, name) for name in node.output]
@@ -103,6 +101,15 @@ class RoundingNoise:
             value = model.add("Cast", exact[name], to=TensorProto.FLOAT)
             noise = model.add("Mul", self._wave(value), self._tail)
             model.add("Cast", model.add("Add", value, noise), output=name, to=model.types[name])
+
+    def _round_operands(self, node: onnx.NodeProto) -> None:
+        """Makes arithmetic read the noisy versions of the main graph's tensors. A subgraph's own tensors get none."""
+        model = self._model
+        if node.op_type in _ARITHMETIC | _MATMULS or node.domain not in STANDARD_DOMAINS:
+            for at, name in enumerate(node.input):
+                is_rounded = name in self._computed or (node.op_type in _MATMULS and name not in model.weights)
+                if is_rounded and model.types.get(name) in FLOAT_TYPES and not (node.op_type == "Resize" and at):
+                    node.input[at] = self._rounded(name)
 
     def _rounded(self, name: str) -> str:
         """Returns x + (|x| * error + underflow) * wave. The values 0 and 1 stay exact, since masks consist of them."""

@@ -69,7 +69,8 @@ def _spell_out_norm(model: ModelCopy, node: onnx.NodeProto) -> None:
     ONNX Runtime sums their statistics in float32, which is off by over 1e-4 for a million terms.
     """
     is_norm = node.op_type in _NORMS_OF_IMAGES and node.domain in STANDARD_DOMAINS
-    if not (is_norm and (node.output[0] in model.types or model.opset >= _CAST_LIKE_OPSET)):
+    element_type = next(filter(None, map(model.types.get, (*node.output, *node.input))), None)  # all have one type
+    if not (is_norm and (element_type or model.opset >= _CAST_LIKE_OPSET)):
         model.keep(node)
         return
     attributes = attributes_of(node)
@@ -91,7 +92,7 @@ def _spell_out_norm(model: ModelCopy, node: onnx.NodeProto) -> None:
     standard = model.add("Reshape", model.add("Div", centred, deviation), by_scale)
     result = model.add("Add", model.add("Mul", standard, reshaped(scale, -1, 1)), reshaped(bias, -1, 1))
     result = model.add("Reshape", result, model.add("Shape", image))
-    if element_type := model.types.get(node.output[0]):
+    if element_type:
         model.add("Cast", result, output=node.output[0], to=element_type)
     else:
         model.add("CastLike", result, node.input[0], output=node.output[0])

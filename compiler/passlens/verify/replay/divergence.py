@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from passlens.ir import ops
-from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import Node
 from passlens.ir.slices import tensors_read
 from passlens.ir.types import Array, DType
@@ -95,11 +94,7 @@ class _Search:
     def _fault(self, stepper: Stepper, kernel: Node, operands: Sequence[Array], results: Sequence[Node]) -> str | None:
         """Describes how a kernel's results differ from NumPy's evaluation of its IR on the same operands."""
         assert isinstance(kernel.op, ops.Fused)
-        body = kernel.op.body
-        arguments = {
-            name: x.astype(node.dtype.numpy) for (name, node), x in zip(body.inputs.items(), operands, strict=True)
-        }
-        evaluated = dict(zip(stepper.graph.users[kernel], evaluate_graph(body, arguments).values(), strict=True))
+        body, evaluated = kernel.op.body, stepper.by_numpy(kernel, operands)
         # NumPy does not round a matmul's operands, so a right kernel differs from it in the sums that nearly cancel.
         rounds = any(isinstance(x.op, ops.Contraction) and x.op.operands in _ROUNDED for x in body.nodes)
         for result in results:

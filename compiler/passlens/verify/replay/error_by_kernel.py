@@ -90,14 +90,20 @@ class ErrorByKernel:
     def _pair(self, inputs: Mapping[str, Array]) -> dict[Comparable, float]:
         """Pairs each result with the reading that it is closest to, replaces it, and returns the errors."""
         self._paired, self._operands, errors = {}, {}, dict[Comparable, float]()
+        unseen: dict[Node, _Operand] = {}  # for unpaired results, as inside a function, the overflow that led to them
         for stepper, result in self._steps(inputs):
-            if not self._readings[result]:
-                continue
-            if closest := self._closest(result, whole := stepper.read(result)):
+            (kernel,), whole = result.inputs, stepper.read(result)
+            closest = self._closest(result, whole) if self._readings[result] else {}
+            is_lost = math.inf in closest.values() if closest else not np.isfinite(whole).all()
+            earlier = (unseen[x] for x in kernel.inputs if x in unseen)
+            operand = (next(earlier, None) or _too_large(stepper, kernel)) if is_lost else None
+            if is_lost and not (operand or closest or self._padding.lengths):
+                operand = _overflowed(stepper, result)
+            if operand:
+                (self._operands if closest else unseen)[result] = operand
+            if closest:
                 self._paired[result] = list(closest)
                 errors |= closest
-                if math.inf in closest.values() and (operand := _too_large(stepper, result.inputs[0])):
-                    self._operands[result] = operand
                 self._replace(stepper, result, whole)
         return errors
 
@@ -216,6 +222,15 @@ def _too_large(stepper: Stepper, kernel: Node) -> _Operand | None:
         return None
     peak = max((largest(stepper.read(x)) for x in matrix_operands(kernel) if x.dtype.is_float), default=0.0)
     return _Operand(peak, str(half), codes.largest(half)) if peak > codes.largest(half) else None
+
+
+def _overflowed(stepper: Stepper, result: Node) -> _Operand | None:
+    """Returns the largest value of a result by NumPy, if it is beyond the range of the type that it is stored in."""
+    if not result.dtype.is_half:
+        return None
+    (kernel,), limit = result.inputs, codes.largest(result.dtype)
+    peak = largest(stepper.by_numpy(kernel, [stepper.read(x) for x in kernel.inputs])[result])
+    return _Operand(peak, str(result.dtype), limit) if peak > limit else None
 
 
 def _largest_value(expected: Array, stored: DType) -> float:

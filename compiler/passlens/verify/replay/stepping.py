@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from passlens.ir import ops
+from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import Node
 from passlens.ir.slices import SliceType, elements_in, span
 from passlens.ir.types import Array, DType, TensorType
@@ -45,6 +46,13 @@ class Stepper:
         if isinstance(node.op, ops.Constant):  # the weights of merged matmuls
             return as_stored(node.op.value, TensorType(DType.of(node.op.value.dtype), node.shape))
         return elements_in(self._memory(node), node.type)
+
+    def by_numpy(self, kernel: Node, operands: Sequence[Array]) -> dict[Node, Array]:
+        """Returns NumPy's evaluation of a kernel's IR on these operands, for each of its results."""
+        assert isinstance(kernel.op, ops.Fused)
+        inputs = kernel.op.body.inputs
+        arguments = {name: x.astype(node.dtype.numpy) for (name, node), x in zip(inputs.items(), operands, strict=True)}
+        return dict(zip(self.graph.users[kernel], evaluate_graph(kernel.op.body, arguments).values(), strict=True))
 
     def write(self, node: Node, value: Array) -> None:
         if isinstance(node.type, SliceType):
