@@ -10,6 +10,7 @@ import passlens
 from passlens.architecture import GPUS
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions
 from passlens.kernels.problems import find_problems
+from passlens.kernels.spaces.gpu.attention import AttentionConfig
 from passlens.platforms import back_end_of, candidate
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS, Case, check
@@ -220,6 +221,19 @@ def test_other_tiles_of_keys_give_the_right_result_on_cuda(case, keys):
 def test_an_attention_that_does_not_suit_is_told_why_not(case, target, reason):
     with pytest.raises(passlens.Error, match=reason):
         passlens.compile(case.prepared[0], target, "eager", pins=attention_pin())
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ("queries=128,keys=128,warps=4,stages=2,tma=1,teams=2,split=2", "split must be 1"),
+        ("queries=128,keys=512,warps=4,stages=2,tma=1,teams=2", "keys must be at most 256"),
+        ("queries=128,keys=128,warps=4,stages=2,teams=2", "tma must be 1"),
+    ],
+)
+def test_a_malformed_pin_names_its_field(fields, reason):
+    with pytest.raises(passlens.Error, match=f"{reason} for warp specialisation"):
+        AttentionConfig.parse(f"v1:{fields}")
 
 
 def test_the_pick_for_wide_heads_with_a_bias_does_not_spill():

@@ -64,6 +64,12 @@ def test_a_pin_by_id_outranks_its_family_and_is_not_tuned(dense):
         record_of(dense[0], pins={"0123": GOOD})
 
 
+def test_a_pinned_family_that_the_model_lacks_gives_a_warning(dense):
+    pins = {"matmul": "v1:rows=2,vectors=1,m=12,n=64,k=32", "attention": GOOD}
+    (warning,) = (each for each in record_of(dense[0], mode="eager", pins=pins).warnings if "pin" in each)
+    assert warning.startswith("The pin 'attention' has no effect")
+
+
 @pytest.mark.parametrize("target", ["cpu", "hip:gfx942", "cuda:sm_80"])
 def test_the_opt_level_reaches_the_tool_chain(target):
     m = Model()

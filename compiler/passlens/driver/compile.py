@@ -150,6 +150,7 @@ class _Compile:
             functools.partial(reading, model.files.copy),
         )
         program = self._program(loaded, example, target, services)
+        _warn_of_unused_pins(options, recorder)
         with recorder.span("clean_up", Stage.BACK_END):
             caches.mark_compiled()
             cleanup.close()
@@ -219,6 +220,13 @@ class _Compile:
                 back_end_of(target.arch).start_device(
                     self._caches.binaries(target) if self._caches.persistent else None
                 )
+
+
+def _warn_of_unused_pins(options: Options, recorder: Recorder) -> None:
+    """Warns of pinned families that the model has no kernel of. That is no error, as a pin may serve many models."""
+    used = {name for problem in recorder.run.problems for name in (problem.id, problem.family)}
+    for family in (name for name in options.pins if name not in used):
+        recorder.warn(f"The pin '{family}' has no effect, since no kernel of this model is of that family.")
 
 
 def _start_hashing(model: ModelFile, info: ModelInfo, recorder: Recorder) -> Future[None]:

@@ -73,7 +73,11 @@ class PerfConfig(Struct, frozen=True):
             known = ", ".join(cls.meanings)
             return f" There is no field '{unknown[0]}', only {known}. `passlens profile --help` describes them."
         missing = [name for name in cls._required_fields() if name not in given]
-        return f" It has no valid {missing[0]}. ({missing[0]}: {cls.meanings[missing[0]]})" if missing else ""
+        if not missing:
+            return ""
+        return (
+            f" The field '{missing[0]}' is missing, or is no whole number. ({missing[0]}: {cls.meanings[missing[0]]})"
+        )
 
     @property
     def weight_layout(self) -> int | None:

@@ -1,8 +1,8 @@
 """Applies `--precision` to the operands of matmuls and convolutions, except those that handle positions or angles.
 
 Fourier transforms, and those that `--keep-float32` names, stay in float32 too. Everything else still computes in
-float32, so masks of -3.4e38, the squares inside norms and tiny epsilons keep their values. `narrow_storage` later decides
-which tensors are also stored in low precision.
+float32, so masks of -3.4e38, the squares inside norms and tiny epsilons keep their values. `narrow_storage` later
+decides which tensors are also stored in low precision.
 """
 
 from __future__ import annotations

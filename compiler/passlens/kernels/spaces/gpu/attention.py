@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from passlens.descriptions.configs import GPU_ATTENTION
 from passlens.ir.ops import Operands
@@ -74,8 +74,11 @@ class AttentionConfig(MatrixConfig, frozen=True):
         return min(self.head, depth), min(max(self.head, self.least_side), width)
 
     def why_malformed(self) -> str | None:
-        if self.teams and (self != _specialised(self.keys, self.stages) or self.keys > 256 or self.stages < 2):
-            return "teams must be 2, with queries=128, warps=4, tma=1, at most 256 keys, 2 stages or more, and no more"
+        if self.teams:
+            nearest = asdict(_specialised(min(self.keys, 256), max(self.stages, 2)))
+            if wrong := [name for name, value in asdict(self).items() if value != nearest[name]]:
+                limit = {"keys": "at most ", "stages": "at least "}.get(wrong[0], "")
+                return f"{wrong[0]} must be {limit}{nearest[wrong[0]]:d} for warp specialisation"
         if self.head and self.tma:
             return "head cannot be combined with tma"
         tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys", *(["head"] if self.head else []))
