@@ -1,6 +1,5 @@
 """AMD's schedules and heuristics: their results on the interpreter, and their assembly."""
 
-import dataclasses
 import re
 
 import numpy as np
@@ -8,39 +7,23 @@ import pytest
 
 import passlens
 from passlens import platforms
-from passlens.architecture import AMD_GPUS, Platform
+from passlens.architecture import AMD_GPUS
 from passlens.kernels.spaces.amd import compute_unit
-from passlens.platforms.gpu import Amd, Interpreter
 from passlens.profile.record import Outcome, SkipKind
-from passlens.runtime import targets
 from passlens.tuning.quick_tune_lists import shipped_list
+from tests.support.amd_interpreter import interpret_as
 from tests.support.built import attention, built, eager_pick, gemm, heaviest
 from tests.support.cases import CASES
 from tests.support.graphs import Model
 from tests.support.harness import Case, check
 
 
-class AmdInterpreter(Interpreter, Amd):
-    pass
-
-
-@pytest.fixture
-def interpret_as(monkeypatch):
-    """Makes the `interpreter` target run the source that an AMD GPU would get."""
-
-    def choose(name):
-        monkeypatch.setattr(targets, "INTERPRETER", dataclasses.replace(AMD_GPUS[name], platform=Platform.INTERPRETER))
-        monkeypatch.setitem(platforms._BACK_ENDS, Platform.INTERPRETER, AmdInterpreter)
-
-    return choose
-
-
 @pytest.mark.parametrize(
     ("arch", "precision"), [("gfx942", "fp16"), ("gfx1201", "native"), ("gfx1100", "fp16"), ("gfx90a", "tf32")]
 )
 @pytest.mark.parametrize("name", ["gemm", "strided_dilated_grouped_conv", "attention_with_rows_masked_whole"])
-def test_the_eager_picks_are_right(name, arch, precision, interpret_as):
-    interpret_as(arch)
+def test_the_eager_picks_are_right(name, arch, precision, monkeypatch):
+    interpret_as(monkeypatch, arch)
     check(CASES[name], "interpreter", precision=precision)
 
 
@@ -67,8 +50,8 @@ def test_each_die_gets_a_run_of_neighbouring_tiles(grid):
     assert [tile for die in range(8) for tile in tiles[die::8]] == list(range(grid))
 
 
-def product_on_rdna(a, b, interpret_as, precision="native"):
-    interpret_as("gfx1201")
+def product_on_rdna(a, b, monkeypatch, precision="native"):
+    interpret_as(monkeypatch, "gfx1201")
     m = Model()
     proto = m.proto(m.MatMul(m.input(*a.shape, name="a"), m.input(*b.shape, name="b")))
     with passlens.compile(proto, "interpreter", "eager", precision) as program:
@@ -77,18 +60,18 @@ def product_on_rdna(a, b, interpret_as, precision="native"):
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("native", 2**-22), ("tf32", 2**-13)])
-def test_bf16_parts_keep_the_precision(precision, limit, interpret_as):
+def test_bf16_parts_keep_the_precision(precision, limit, monkeypatch):
     """The operands are positive, so that any bias of the parts would add up."""
     a, b = np.random.default_rng(0).uniform(1, 2, (2, 32, 32)).astype(np.float32)
     exact = a.astype(np.float64) @ b
-    assert np.abs(product_on_rdna(a, b, interpret_as, precision) / exact - 1).max() < limit
+    assert np.abs(product_on_rdna(a, b, monkeypatch, precision) / exact - 1).max() < limit
 
 
-def test_bf16_parts_keep_infinities_nans_and_the_largest_number(interpret_as):
+def test_bf16_parts_keep_infinities_nans_and_the_largest_number(monkeypatch):
     a, b = np.zeros((32, 32), np.float32), np.full((32, 32), 0.7, np.float32)
     a[:4, 0] = np.inf, -np.inf, np.nan, np.finfo(np.float32).max
     a[4, 0] = np.array(0x7FFFFFFF, np.uint32).view(np.float32)  # a NaN that rounding would carry into the sign
-    np.testing.assert_allclose(product_on_rdna(a, b, interpret_as), a[:, :1] * b[:1], 1e-6)
+    np.testing.assert_allclose(product_on_rdna(a, b, monkeypatch), a[:, :1] * b[:1], 1e-6)
 
 
 @pytest.mark.parametrize("sizes", [(8, 12, 1024, 64), (1, 12, 512, 64)])
@@ -197,18 +180,18 @@ def decode_step(m):
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
-def test_a_decode_step_writes_its_kv_cache_with_one_warp_in_a_block(arch, interpret_as):
-    interpret_as(arch)
+def test_a_decode_step_writes_its_kv_cache_with_one_warp_in_a_block(arch, monkeypatch):
+    interpret_as(monkeypatch, arch)
     (problem,) = check(Case(decode_step), "interpreter", precision="fp16").problems
     assert ",warps=1," in problem.winner.config
 
 
 @pytest.mark.parametrize("precision", ["native", "fp16"])
-def test_the_pick_for_wide_heads_is_right_on_rdna(precision, interpret_as):
+def test_the_pick_for_wide_heads_is_right_on_rdna(precision, monkeypatch):
     def build(m):
         scores = m.Mul(m.MatMul(m.input(1, 40, 136), m.input(1, 136, 72)), 0.1)
         return m.MatMul(m.Softmax(scores), m.input(1, 72, 136))
 
-    interpret_as("gfx1100")
+    interpret_as(monkeypatch, "gfx1100")
     (problem,) = check(Case(build), "interpreter", precision=precision).problems
     assert "head=" in problem.winner.config

@@ -15,10 +15,10 @@ from tests.support.random_graphs import seeded
 
 CAPACITY, BATCH, FRAMES = 40, 2, 5
 RAGGED = [decoders.Concat, decoders.GroupedQuery, decoders.SharedBuffer, decoders.Attention, decoders.Scatter]
-FORMS = [*RAGGED, decoders.StaticCache, decoders.Merged, decoders.GivenCross]
+FORMS = [*RAGGED, decoders.StaticCache, decoders.Merged, decoders.GivenCross, decoders.WithSinks]
 # Each compile takes seconds, so without a GPU most forms run on one target. They share the kernels' code.
-ON_THE_CPU = [decoders.Concat, decoders.GroupedQuery, decoders.StaticCache, decoders.Merged]
-INTERPRETED = [decoders.SharedBuffer, decoders.Attention, decoders.Scatter, decoders.GivenCross]
+ON_THE_CPU = [decoders.Concat, decoders.GroupedQuery, decoders.StaticCache, decoders.Merged, decoders.WithSinks]
+INTERPRETED = [decoders.SharedBuffer, decoders.Attention, decoders.Scatter, decoders.GivenCross, decoders.WithSinks]
 
 
 def cases(forms):

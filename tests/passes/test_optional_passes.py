@@ -9,7 +9,7 @@ from passlens.passes.conv import align_channels, fuse_prologues
 from passlens.passes.matmul import align_products
 from passlens.passes.memory import copy_strided_operands
 from passlens.platforms.gpu import TritonBackEnd
-from tests.support.attention_graphs import MASKS
+from tests.support.attention_graphs import MASKS, channels_first
 from tests.support.concat_graphs import branches
 from tests.support.conv_graphs import inception, split_block, transition
 from tests.support.harness import GPU_TARGETS, Case, check
@@ -99,6 +99,7 @@ ONLY_WITH_RANGES = {"skip_padding"}  # tests/ranges tries it with and without
 GRAPHS = {
     "align_channels": (Case(split_block), "fp16"),
     "align_products": (Case(lambda m: m.MatMul(m.input(9, 21), m.weights(21, 16))), "native"),
+    "canonicalise_attention": (Case(channels_first), "native"),
     "choose_layouts": (Case(two_convolutions), "native"),
     "concat_in_place": (Case(branches), "fp16"),
     "copy_returned_factors": (Case(returned_keys), "fp16"),

@@ -3,8 +3,12 @@
 import textwrap
 import tracemalloc
 
+import pytest
+
 from passlens.ir.text import to_text
 from passlens.passes import pipeline
+from passlens.passes.simplify.simplify_algebra import simplify_algebra
+from passlens.passes.simplify.simplify_reshapes import simplify_reshapes
 from tests.support.graphs import Model
 from tests.support.passes import after, op_names
 
@@ -61,3 +65,17 @@ def test_views_that_undo_each_other_vanish():
     x = m.Transpose(m.Transpose(m.input(2, 3, 4), perm=[1, 2, 0]), perm=[2, 0, 1])
     y = m.Neg(m.Reshape(m.Reshape(x, [6, 4]), [2, 3, 4]))
     assert op_names(after(m, y, pipeline.simplify_reshapes)) == ["neg"]
+
+
+@pytest.mark.parametrize(("axis", "rows"), [(2, 3), (1, 3 * 7)], ids=["repeated rows", "repeated terms"])
+def test_a_repeated_row_is_reduced_once(axis, rows):
+    m = Model()
+    graph = after(m, m.ReduceSum(m.Expand(m.input(3, 1, 7), [3, 5, 7]), [axis]), simplify_reshapes)
+    assert [node.type.size for node in graph.nodes if node.op.name == "reduce_sum"] == [rows]
+
+
+@pytest.mark.parametrize(("batch", "side", "has_dot"), [(2000, 3, False), (2000, 8, True), (20, 3, True)])
+def test_a_large_batch_of_tiny_matmuls_needs_no_tiles(batch, side, has_dot):
+    m = Model()
+    graph = after(m, m.MatMul(m.input(batch, side, side), m.input(batch, side, 2)), simplify_algebra)
+    assert ("dot" in op_names(graph)) == has_dot

@@ -59,3 +59,20 @@ MASKS = {
 def source_of(profile):
     (problem,) = (problem for problem in profile.runs[0].problems if problem.family == "attention")
     return profile.artifacts[problem.winner.artifacts["source"]]
+
+
+def with_sinks(m, queries, keys, mask=None, sinks=(0.5, -1, 3), is_first=False):
+    """Builds GPT-OSS's attention as transformers writes it, with one more column of scores."""
+    scores = m.Mul(m.MatMul(m.input(1, 3, queries, 32), m.input(1, 3, 32, keys)), 32**-0.5)
+    column = m.Expand(np.float32(sinks).reshape(3, 1, 1), [1, 3, queries, 1])
+    parts = m.Add(scores, mask(m)) if mask else scores, column
+    joined = m.Concat(*(parts[::-1] if is_first else parts), axis=-1)
+    weights = m.Softmax(m.Sub(joined, m.ReduceMax(joined, axes=[-1])))
+    return m.MatMul(m.Slice(weights, [int(is_first)], [keys + is_first], [-1]), m.input(1, 3, keys, 32))
+
+
+def channels_first(m):
+    """Builds the attention of YOLO11, whose heads have their channels before their pixels."""
+    q, k, v = m.input(2, 3, 16, 50), m.input(2, 3, 16, 50), m.input(2, 3, 32, 50)
+    weights = m.Softmax(m.Mul(m.MatMul(m.Transpose(q, perm=[0, 1, 3, 2]), k), 0.25))
+    return m.MatMul(v, m.Transpose(weights, perm=[0, 1, 3, 2]))

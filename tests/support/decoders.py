@@ -103,7 +103,7 @@ class GroupedQuery(DecoderModel):
         tables = (function(angles).astype(np.float32) for function in (np.cos, np.sin))
         result, *presents = self.microsoft(
             "GroupQueryAttention",
-            *(query, key, value, *self.past(layer, self.length), *self.lengths, *tables),
+            *(query, key, value, *self.past(layer, self.length), *self.lengths, *tables, *self.last_operands()),
             outputs=3,
             num_heads=HEADS,
             kv_num_heads=KV_HEADS,
@@ -112,6 +112,16 @@ class GroupedQuery(DecoderModel):
         )
         self.presents += presents
         return result
+
+    def last_operands(self):
+        return ()
+
+
+class WithSinks(GroupedQuery):
+    """Each head has an attention sink, as in GPT-OSS."""
+
+    def last_operands(self):
+        return None, None, self.normal(HEADS)
 
 
 class Gated(GroupedQuery):

@@ -38,6 +38,7 @@ OPTIONAL_PASSES = {
     "fuse_horizontal": "Merges matmuls of one input, like QKV.",
     "merge_convolutions": "Merges convolutions of one input.",
     "defer_upsampling": "Runs 1x1 convolutions before upsampling.",
+    "canonicalise_attention": "Rewrites other spellings of attention, so that they fuse.",
     "fold_rotary": "Moves rotary embeddings into per-head norms.",
     "find_bands": "Detects causal and sliding-window masks, so attention skips masked tiles.",
     "fuse_attention": "Fuses matmul, softmax and matmul into one FlashAttention-style kernel.",

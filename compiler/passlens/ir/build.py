@@ -272,7 +272,11 @@ def matmul(a: Node, b: Node, operands: ops.Operands | None = None) -> Node:
 def _dot(a: Node, b: Node, operands: ops.Operands | None) -> Node:
     if operands := operands or ops.MATRIX_TYPES.get(a.dtype):
         return Node(ops.Dot(operands), [a, b])
-    # Tensor cores give neither float64 results nor integer results of the operands' own type.
+    return matmul_as_sums(a, b)  # tensor cores give no float64 results, nor integers of the operands' own type
+
+
+def matmul_as_sums(a: Node, b: Node) -> Node:
+    """Builds a matmul of operands with equal batch axes as a reduction."""
     products = mul(reshape(a, (*a.shape, 1)), reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
     return reshape(reduce(ReduceOp.SUM, products, [-2]), (*a.shape[:-1], b.shape[-1]))
 

@@ -117,9 +117,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
         case Scatter() | ScatterSum() | Append():
             return node.op.evaluate(*operands)
         case ops.Softmax(axes):
-            x = _widen(x)
-            weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
-            return weights / weights.sum(axes, keepdims=True)
+            x, sinks = _widen(x), _widen(operands[1]) if isinstance(node.op, ops.SinkSoftmax) else -np.inf
+            top = np.maximum(x.max(axes, keepdims=True, initial=-np.inf), sinks)
+            weights = np.exp(x - top)
+            return weights / (weights.sum(axes, keepdims=True) + np.exp(sinks - top))
         case ops.Dot():
             return _as_matmul_operand(x) @ _as_matmul_operand(operands[1])
         case RelativeDot():

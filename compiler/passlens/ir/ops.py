@@ -197,6 +197,21 @@ class Softmax(Op, frozen=True):
         return TensorType(operands[0].dtype, operands[0].shape)
 
 
+class SinkSoftmax(Softmax, frozen=True):
+    """A softmax whose rows each have one more score, the attention sink, which takes its share but gets no weight.
+
+    The sinks are the second operand, in which the axes have size 1.
+    """
+
+    mnemonic = "softmax_with_sink"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        scores, sinks = operands
+        rows = tuple(1 if axis in self.axes else size for axis, size in enumerate(scores.shape))
+        require((sinks.dtype, sinks.shape) == (scores.dtype, rows), "there must be one sink for each row", *operands)
+        return super().infer(scores)
+
+
 class Operands(StrEnum):
     """The type that the operands of a matmul are rounded to. 8-bit operands already have that type."""
 

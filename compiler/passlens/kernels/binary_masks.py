@@ -4,6 +4,7 @@
 
 A masked key then has no weight for certain, so any tile of them can be skipped, and masking takes one instruction.
 The two differ only for a query that sees no key at all. It weighs all keys equally, which the schedule does afterwards.
+An attention sink takes all of that query's weight either way.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ def with_binary_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, Attention
     if is_finite and any(isinstance(seen.values[number], Load) for number in under):
         return kernel, core  # a bias could be as low as the mask
     _, window = with_window_mask(kernel, core)
-    averages = is_finite and (window is None or window.bound is not None)
+    averages = is_finite and core.sink is None and (window is None or window.bound is not None)
     if averages and core.key.extent < _KEYS_TO_AVERAGE:
         return kernel, core
 
@@ -61,7 +62,7 @@ def with_binary_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, Attention
 
     of_keys = [test for test in tests if any(core.key in index.atoms() for index in indices_under(kernel, [test]))]
     of_queries = [test for test in tests if test not in of_keys]
-    if not of_keys:
+    if not of_keys or (of_queries and core.sink is not None):
         return kernel, core
     score = seen.add(Apply(DType.F32, Fn.WHERE, (all_hold(of_keys), score, seen.add(Literal(DType.F32, -math.inf)))))
     is_query_seen = all_hold(of_queries) if of_queries else None

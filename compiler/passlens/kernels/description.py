@@ -300,6 +300,7 @@ class Attention(Struct, frozen=True):
     relative_terms: tuple[RelativeTerm, ...] = ()
     averages_masked_rows: bool = False  # a query whose scores are all -inf weighs all keys equally
     is_query_seen: int | None = None  # where this test of the query alone fails, all its scores count as -inf
+    sink: int | None = None  # one more score for each query, which adds to the softmax's total but has no value
 
     @property
     def has_further_uses_for_keys(self) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES
 from passlens.errors import OptionError
 from passlens.options import Options
+from passlens.passes.attention.canonicalise_attention import canonicalise_attention
 from passlens.passes.attention.copy_returned_factors import copy_returned_factors
 from passlens.passes.attention.find_bands import find_bands
 from passlens.passes.attention.fold_rotary import fold_rotary
@@ -101,6 +102,7 @@ FUSE: dict[str, Pass] = {
     "fold_upsampling": fold_upsampling,
     "split_joined_images": split_joined_images,
     "prepare_convolutions": prepare_convolutions,
+    "canonicalise_attention": canonicalise_attention,
     "fold_rotary": fold_rotary,
     "find_bands": find_bands,
     "fuse_attention": fuse_attention,

@@ -19,7 +19,15 @@ from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.operands import each_step, write_operand, write_queries
 from passlens.codegen.triton.padding import needed_tiles, return_if_unneeded
 from passlens.codegen.triton.relative_terms import give_relative_terms, start_relative_terms
-from passlens.codegen.triton.softmax import LOG2_E, any_masked_row, normalise, scale_row_max, softmax_step
+from passlens.codegen.triton.softmax import (
+    LOG2_E,
+    add_sink,
+    any_masked_row,
+    finish_row_max,
+    normalise,
+    scale_row_max,
+    softmax_step,
+)
 from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.kernels.attention_masks import WindowMask, split_off_tests, with_window_mask_for_tiles
 from passlens.kernels.binary_masks import with_binary_mask
@@ -371,13 +379,16 @@ def _attend_with_whole_heads(out: TritonEmitter, core: Attention, config: Attent
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
     """Normalises the result, unless a split-KV tail will, and writes the epilogue and the stores."""
     stores = [store for store in out.kernel.stores if not core.copies(store)]
+    if core.split_kv or core.sink is not None:
+        finish_row_max(out, core)
     if core.split_kv:
-        scale_row_max(out, core, core.score)
         out.line("top_column = top[:, None]")
         out.give(core.split_kv.row_max, "top_column", "query")
         out.give(core.split_kv.total, "total", "query")
         out.store_all(store for store in stores if store.value != core.result)
         stores = [store for store in stores if store.value == core.result]
+    elif core.sink is not None:
+        add_sink(out, core.sink)
     for result in head_slices.each_result(out, core, config) if config.head else ["result"]:
         if not core.split_kv and (core.zero_masked_rows or not core.softmax_qdq):
             normalise(out, core, result)

@@ -114,6 +114,18 @@ def _all_hold(out: TritonEmitter, core: Attention, tests: Sequence[int], name: s
     return " & ".join(parts)
 
 
+def finish_row_max(out: TritonEmitter, core: Attention) -> None:
+    """Turns `top` into a score, so that `total` is the sum of exp(score - top) if the attention has sinks."""
+    scale_row_max(out, core, core.score)
+    if core.sink is not None and (factor := softmax_weight_scale(core.operands, out.arch)):
+        out.line(f"top = top - {math.log(factor)}")
+
+
+def add_sink(out: TritonEmitter, sink: int) -> None:
+    """Adds the sink's share to the total. That is infinite if the sink is far above all scores, and the result is 0."""
+    out.line(f"total = total + tl.exp2(({out.value(sink)} - top[:, None]) * {LOG2_E})")
+
+
 def normalise(out: TritonEmitter, core: Attention, result: str = "result") -> None:
     scaled = f"{result} * (1.0 / total)"
     out.line(f"{result} = tl.where(total > 0.0, {scaled}, 0.0)" if core.zero_masked_rows else f"{result} = {scaled}")

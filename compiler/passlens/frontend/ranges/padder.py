@@ -164,7 +164,8 @@ class _Padder(Padding):
                 x = self.bounded(x, axes, reduce_op.identity(node.dtype))
                 return Padded(node.with_inputs([x.node]), tuple(() if at in axes else x.axes[at] for at in every_axis))
             case ops.Softmax(axes):
-                return x.replaced(node.with_inputs([self.bounded(x, axes, -math.inf).node]))
+                x, *sinks = self._alike(node.inputs, set(every_axis) - set(axes)) if node.inputs[1:] else [x]
+                return x.replaced(node.with_inputs(each.node for each in (self.bounded(x, axes, -math.inf), *sinks)))
             case ops.Dot():
                 return self._dot(node)
             case ops.Conv() if not varies(*node.inputs[1].shape):

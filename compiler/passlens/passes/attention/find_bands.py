@@ -36,7 +36,7 @@ def find_bands(graph: Graph, context: Context) -> Graph:
         if node.rank < 2 or op.axes != (node.rank - 1,) or node.shape[-2] < MIN_QUERIES:
             return None
         scores = masks.with_mask_views(node.inputs[0], _MAX_DEPTH)
-        return None if scores is node.inputs[0] else node.with_inputs([scores])
+        return None if scores is node.inputs[0] else node.with_inputs([scores, *node.inputs[1:]])
 
     return rewrite(graph, context, detect_causal_or_window_mask)
 

@@ -75,7 +75,7 @@ def zero_masked_rows_after_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -
 @rule(ops.Softmax, "bias_of_a_grid")
 def keep_scores_a_matrix(node: Node, op: ops.Softmax, rewriter: Rewriter) -> Node | None:
     """Reshapes the biases instead of the scores, where SAM splits the keys into rows and columns to add them."""
-    (scores,) = node.inputs
+    scores, *sinks = node.inputs
     if not (isinstance(scores.op, views.Reshape) and rewriter.used_once(scores)):
         return None
     biases, x = [], scores.inputs[0]
@@ -85,7 +85,7 @@ def keep_scores_a_matrix(node: Node, op: ops.Softmax, rewriter: Rewriter) -> Nod
     is_split = isinstance(x.op, views.Reshape) and x.shape[-2:] != scores.shape[-2:] == x.inputs[0].shape[-2:]
     if not (biases and is_split):
         return None
-    return Node(op, [functools.reduce(build.add, reversed(biases), build.reshape(x.inputs[0], scores.shape))])
+    return Node(op, [functools.reduce(build.add, reversed(biases), build.reshape(x.inputs[0], scores.shape)), *sinks])
 
 
 def _match(graph: Graph, scores: Node) -> list[Node] | None:
@@ -94,12 +94,15 @@ def _match(graph: Graph, scores: Node) -> list[Node] | None:
         return None
     chain = [scores]
     user = _follow(graph, chain, ops.Elementwise)
-    if user is None or user.op != ops.Softmax((user.rank - 1,)):
+    if user is None or not isinstance(user.op, ops.Softmax) or user.op.axes != (user.rank - 1,):
+        return None
+    sinks = user.inputs[1:]
+    if chain[-1] in sinks:
         return None
     chain += [user, *_nan_guard(graph, user)]
     ahead = chain[-1:]
     _follow(graph, ahead, ops.Elementwise)
-    are_quantised = any(isinstance(node.op, Quantise) for node in ahead)
+    are_quantised = any(isinstance(node.op, Quantise) for node in ahead) and not sinks
     user = _follow(graph, chain, ops.Elementwise if are_quantised else ops.Cast)
     if (
         user is None

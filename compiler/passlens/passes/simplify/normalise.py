@@ -24,7 +24,7 @@ def use_log_softmax(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node |
     while isinstance(source.op, views.View):
         between.append(source)
         source = source.inputs[0]
-    if not isinstance(source.op, ops.Softmax):
+    if not isinstance(source.op, ops.Softmax) or isinstance(source.op, ops.SinkSoftmax):
         return None
     result = build.log_softmax(source.inputs[0], source.op.axes)
     for view in reversed(between):

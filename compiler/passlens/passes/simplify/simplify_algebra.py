@@ -21,6 +21,7 @@ from passlens.passes.simplify.simplify_reshapes import merge_views
 _NEUTRAL = {Fn.ADD: 0, Fn.SUB: 0, Fn.MUL: 1, Fn.DIV: 1, Fn.OR: 0, Fn.XOR: 0}
 _COMMUTATIVE = (Fn.ADD, Fn.MUL, Fn.OR, Fn.XOR, Fn.AND)
 _MODERATE_SCALES = (2.0**-10, 2.0**10)  # scales in this range are safe to move
+_TINY_SIDE, _MANY_MATRICES = 4, 1024
 
 
 def simplify_algebra(graph: Graph, context: Context) -> Graph:
@@ -31,6 +32,7 @@ def simplify_algebra(graph: Graph, context: Context) -> Graph:
         drop_cast_round_trip,
         bias_before_reshape,
         scale_after_matmul,
+        tiny_matmuls_as_sums,
     )
     return rewrite(graph, context, *rules, merge_views)  # some of the rules leave one view on another
 
@@ -95,6 +97,16 @@ def scale_after_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | No
         return None  # this is not attention, and the scale may be what keeps the activations in float16's range
     (a, first), (b, second) = (_without_scale(operand, rewriter) for operand in node.inputs)
     return None if (a, b) == node.inputs else build.mul(node.with_inputs([a, b]), first * second)
+
+
+@rule(ops.Dot, "tiny_matmuls")
+def tiny_matmuls_as_sums(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
+    """Computes a large batch of tiny matmuls, such as rotations of points, as sums. Each would take a whole tile."""
+    a, b = node.inputs
+    is_tiny = max(*a.shape[-2:], b.shape[-1]) <= _TINY_SIDE
+    if not is_tiny or math.prod(node.shape[:-2]) < _MANY_MATRICES or op.operands.are_8_bit:
+        return None
+    return build.cast(build.matmul_as_sums(*(build.cast(x, node.dtype.compute) for x in node.inputs)), node.dtype)
 
 
 def _without_scale(node: Node, rewriter: Rewriter) -> tuple[Node, float]:

@@ -1,4 +1,4 @@
-"""Merges chains of views, recognises rolls, and moves pointwise ops and matmuls ahead of broadcasts.
+"""Merges chains of views, recognises rolls, and moves pointwise ops, reductions and matmuls ahead of broadcasts.
 
 f(broadcast(x))  ->  broadcast(f(x))
 """
@@ -16,8 +16,8 @@ from passlens.passes.simplify.repeated_rows import matmul_before_broadcast
 
 
 def simplify_reshapes(graph: Graph, context: Context) -> Graph:
-    rules = merge_views, transpose_to_reshape, concat_to_roll, pointwise_before_broadcast, matmul_before_broadcast
-    return rewrite(graph, context, *rules)
+    before_broadcasts = pointwise_before_broadcast, reduce_before_broadcast, matmul_before_broadcast
+    return rewrite(graph, context, merge_views, transpose_to_reshape, concat_to_roll, *before_broadcasts)
 
 
 @rule(views.View, "merge_views")
@@ -72,6 +72,15 @@ def pointwise_before_broadcast(node: Node, op: ops.Elementwise, rewriter: Rewrit
     if shape == node.shape:
         return None
     return build.broadcast(Node(op, [_broadcast(source, shape) for source in sources]), node.shape)
+
+
+@rule(ops.Reduce, "reduce_before_broadcast")
+def reduce_before_broadcast(node: Node, op: ops.Reduce, rewriter: Rewriter) -> Node | None:
+    """Reduces each repeated row once, as for the norms in a cosine similarity of all pairs."""
+    (x,) = node.inputs
+    if not isinstance(x.op, views.Broadcast) or any(x.inputs[0].shape[axis] != x.shape[axis] for axis in op.axes):
+        return None
+    return build.broadcast(Node(op, x.inputs), node.shape)
 
 
 def _broadcast(node: Node, shape: tuple[int, ...]) -> Node:

@@ -102,26 +102,21 @@ def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, length
     sink = call.optional(11)
     if sink is None and call.attribute("smooth_softmax", 0) == 1:
         sink = build.full((count,), 0, query.dtype)
-    # An attention sink takes a share of each softmax and adds nothing to the result, like an extra key of value zero.
-    extra = 1 if sink else 0
-    key, value = (_repeat_kv(build.pad(x, (0, 0, 0, 0), (0, 0, extra, 0)), count) for x in (key, value))
+    key, value = _repeat_kv(key, count), _repeat_kv(value, count)
 
     scores = heads.scaled_scores(call, query, key)
     if (cap := call.attribute("softcap", 0.0)) > 0:
         scores = build.mul(apply(Fn.TANH, build.div(scores, cap)), cap)
     if bias := call.optional(10):
-        scores = heads.with_bias(scores, build.pad(build.slice_axis(bias, 3, 0, total), (0, 0, 0, 0), (0, 0, 0, extra)))
+        scores = heads.with_bias(scores, build.slice_axis(bias, 3, 0, total))
     window = call.attribute("local_window_size", -1)
     # Only a prompt has queries that are padding. ONNX Runtime's flash attention kernel, which runs plain float32 nodes,
     # slides their windows on into the padding. Its other kernel stops those windows at the row's last token.
     is_flash = query.dtype is DType.F32 and not cap and not sink
     stops_at_padding = has_padding and 0 < window < total and not is_flash
     scores = _masked(scores, first, lengths, window, stops_at_padding)
-    if sink:
-        is_sink = apply(Fn.EQ, heads.key_numbers(scores), total)
-        scores = where(is_sink, reshape(cast(sink, scores.dtype), (count, 1, 1)), scores)
     # The window of a query that is padding may hold nothing but padding.
-    return heads.weighted_values(scores, value, may_be_all_masked=0 <= window < largest(query.shape[2]))
+    return heads.weighted_values(scores, value, not sink and 0 <= window < largest(query.shape[2]), sink)
 
 
 def _masked(scores: Node, first: Node, lengths: Node, window: int, stops_at_padding: bool) -> Node:

@@ -51,12 +51,18 @@ def with_bias(scores: Node, bias: Node | None) -> Node:
     return build.add(scores, build.broadcast(build.cast(bias, scores.dtype), scores.shape)) if bias else scores
 
 
-def weighted_values(scores: Node, value: Node, may_be_all_masked: bool = False) -> Node:
+def weighted_values(scores: Node, value: Node, may_be_all_masked: bool = False, sinks: Node | None = None) -> Node:
     """Returns softmax(scores) @ value as [batch, queries, heads * head size].
 
-    With `may_be_all_masked`, a query whose keys are all masked gives zeros instead of NaN.
+    With `may_be_all_masked`, a query whose keys are all masked gives zeros instead of NaN. `sinks` has an attention
+    sink for each head.
     """
-    weights = Node(ops.Softmax((scores.rank - 1,)), [scores])
+    axes = (scores.rank - 1,)
+    if sinks:
+        sinks = build.reshape(build.cast(sinks, scores.dtype), (scores.shape[1], 1, 1))
+        weights = Node(ops.SinkSoftmax(axes), [scores, build.broadcast(sinks, (*scores.shape[:-1], 1))])
+    else:
+        weights = Node(ops.Softmax(axes), [scores])
     if may_be_all_masked:
         weights = build.where(apply(Fn.ISNAN, weights), 0, weights)
     return join_heads(build.matmul(build.cast(weights, value.dtype), value))

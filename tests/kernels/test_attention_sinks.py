@@ -1,0 +1,89 @@
+"""An attention sink joins the softmax's total in every schedule, and leaves the masks' tiles to be skipped."""
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens.kernels.attention_masks import with_window_mask
+from passlens.kernels.problems import find_problems
+from tests.support.amd_interpreter import interpret_as
+from tests.support.attention_graphs import with_sinks
+from tests.support.graphs import Model
+from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
+from tests.support.passes import after
+
+LOWEST = np.finfo(np.float32).min
+
+
+def window(size, width, fill):
+    distance = np.subtract.outer(np.arange(size), np.arange(size))
+    return np.where((distance >= 0) & (distance < width), 0, fill).astype(np.float32)
+
+
+def padded(fill):
+    """Returns a causal mask under left padding, so that the first 40 queries see no key."""
+
+    def mask(m):
+        is_seen = m.And(m.input(value=np.arange(272) >= 40), window(272, 272, 1) == 0)
+        return m.Where(is_seen, 0.0, np.float32(fill))
+
+    return mask
+
+
+CASES = {
+    "no mask": Case(lambda m: with_sinks(m, 20, 75), kernels=1),
+    "the sink first": Case(lambda m: with_sinks(m, 20, 75, is_first=True), kernels=1),
+    "extreme sinks": Case(lambda m: with_sinks(m, 20, 75, sinks=[-np.inf, -200, 200]), kernels=1),
+    "a window": Case(lambda m: with_sinks(m, 200, 200, lambda m: window(200, 50, -np.inf)), kernels=1),
+    "a window of the lowest number": Case(lambda m: with_sinks(m, 200, 200, lambda m: window(200, 50, LOWEST))),
+    "rows with no key": Case(lambda m: with_sinks(m, 272, 272, padded(-np.inf))),
+    "rows of the lowest number": Case(lambda m: with_sinks(m, 272, 272, padded(LOWEST))),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("precision", ["native", "fp16"])
+@pytest.mark.parametrize("name", CASES)
+def test_the_pick_agrees_with_onnx_runtime(name, precision, target):
+    run = check(CASES[name], target, precision=precision)
+    assert "attention" in {problem.family for problem in run.problems}
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("fields", ["split=2", "head=16"])
+@pytest.mark.parametrize("name", ["extreme sinks", "rows with no key"])
+def test_other_schedules_do_too(name, fields, target):
+    check(CASES[name], target, precision="fp16", pins={"attention": f"v1:queries=32,keys=32,warps=2,stages=1,{fields}"})
+
+
+@pytest.mark.parametrize("split", [1, 2])
+def test_the_sink_gets_the_factor_of_rdnas_weights(split, monkeypatch):
+    interpret_as(monkeypatch, "gfx1201")
+    pin = f"v1:queries=32,keys=32,warps=2,stages=1,split={split}"
+    check(CASES["no mask"], "interpreter", precision="fp16", pins={"attention": pin})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", ["extreme sinks", "rows with no key"])
+def test_a_softmax_that_is_not_fused_has_its_sinks_too(name, target):
+    check(Case(CASES[name].build), target, skip_passes=["fuse_attention"])
+
+
+@pytest.mark.parametrize("arch", ["cuda:sm_90", "hip:gfx942"])
+def test_it_builds_for_gpus(arch):
+    run = passlens.compile(CASES["a window"].prepared[0], arch, "eager", "fp16").profile.runs[0]
+    assert [(each.message, each.spill_bytes) for _, each in run.candidates()] == [(None, 0)]
+
+
+def grouped_query(m):
+    operands = m.input(1, 512, 256), m.input(1, 512, 64), m.input(1, 512, 64), None, None
+    lengths = np.int32([511]), np.int32(512)
+    attributes = {"num_heads": 4, "kv_num_heads": 1, "local_window_size": 128}
+    return m.microsoft("GroupQueryAttention", *operands, *lengths, *[None] * 4, m.normal(4), outputs=3, **attributes)[0]
+
+
+@pytest.mark.parametrize("build", [CASES["a window"].build, grouped_query], ids=["concatenated", "head_sink"])
+def test_the_keys_outside_a_window_are_skipped(build):
+    m = Model()
+    (kernel,) = (x.kernel for x in find_problems(after(m, build(m))) if x.kernel.family == "attention")
+    assert kernel.core.sink is not None and with_window_mask(kernel, kernel.core)[1]
