@@ -38,10 +38,28 @@ def test_each_exporters_assignments_become_one_scan(assign, build, target):
     assert sum(problem.uses for problem in run.problems) <= 3
 
 
+@pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("assign", ASSIGNMENTS)
-def test_the_launches_do_not_grow_with_the_steps(assign):
-    short, long = (kernels(after(m := Model(), in_place(m, assign, (2, steps, 5)))) for steps in (12, 70))
+def test_the_launches_do_not_grow_with_the_steps(assign, batch):
+    short, long = (kernels(after(m := Model(), in_place(m, assign, (batch, steps, 5)))) for steps in (12, 70))
     assert short == long
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_assignments_to_two_halves_of_a_volume(target):
+    """A stereo network's `volume[half, step] = x` takes its half out, assigns to that, and puts it back."""
+
+    def build(m):
+        volume = m.input(1, 4, 9, 5)
+        for step in range(9):
+            for start in (0, 2):
+                half = m.Slice(volume, [start], [start + 2], [1])
+                half = m.ScatterElements(half, np.full((1, 2, 1, 5), step), m.Relu(m.input(1, 2, 1, 5)), axis=2)
+                table, rows = (m.Transpose(x, perm=[1, 0, 2, 3]) for x in (volume, half))
+                volume = m.Transpose(m.ScatterND(table, np.array([[start], [start + 1]]), rows), perm=[1, 0, 2, 3])
+        return volume
+
+    assert not any("where" in problem.name for problem in check(Case(build), target).problems)
 
 
 @pytest.mark.parametrize(

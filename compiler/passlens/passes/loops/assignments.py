@@ -7,6 +7,7 @@ a few rows back gets them from the steps that assigned them.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -23,7 +24,7 @@ from passlens.passes.rebuild import Rebuilder
 _MOST_STEPS_READ = 4  # a longer read would be a long concatenation in every step
 
 _Row = tuple[Node, int]  # a tensor, and an index along the axis
-_Read = tuple[Node, ...]  # some views that keep the axis whole, and then a slice of it
+_Read = tuple[tuple[Node, int], ...]  # some views that keep the axis whole and then a slice, each with that axis
 
 
 class _Assignment(Struct, frozen=True):
@@ -84,19 +85,28 @@ def _reads(graph: Graph, users: Sequence[Node], axis: int, most: int) -> list[_R
     """Returns the short slices of the axis that these users lead to, or None if one of them needs more."""
     reads: list[_Read] = []
     for user in users:
-        match user.op:
-            case views.Slice(count=count) if user.op.axis == axis:
-                further: list[_Read] | None = [()] if count <= most else None
-            case views.Slice() if user not in graph.results:
-                further = _reads(graph, graph.users[user], axis, most)
-            case views.Transpose(axes) if user not in graph.results:
-                further = _reads(graph, graph.users[user], axes.index(axis), most)
-            case _:
-                further = None
-        if further is None:
+        if isinstance(user.op, views.Slice) and user.op.axis == axis and user.op.count <= most:
+            reads.append(((user, axis),))
+            continue
+        moved = _axis_after(user, axis)
+        if moved is None or user in graph.results or (further := _reads(graph, graph.users[user], moved, most)) is None:
             return None
-        reads += ((user, *read) for read in further)
+        reads += (((user, moved), *read) for read in further)
     return reads
+
+
+def _axis_after(view: Node, axis: int) -> int | None:
+    """Returns where an axis of the operand is in a view of it, or None if the view does not keep it whole."""
+    match view.op:
+        case views.Slice() if view.op.axis != axis:
+            return axis
+        case views.Transpose(axes):
+            return axes.index(axis)
+        case views.Reshape(shape):
+            old = view.inputs[0].shape
+            place = math.prod(old[:axis]), old[axis]
+            return next((at for at, size in enumerate(shape) if (math.prod(shape[:at]), size) == place), None)
+    return None
 
 
 def _joined(chain: dict[Node, list[_Read]], found: dict[Node, _Assignment]) -> dict[Node, Node]:
@@ -108,11 +118,14 @@ def _joined(chain: dict[Node, list[_Read]], found: dict[Node, _Assignment]) -> d
     for node, reads in chain.items():
         start, assigned = found[node].start, found[node].rows
         rows[start : start + assigned.shape[axis]] = ((assigned, at) for at in range(assigned.shape[axis]))
-        for *before, read in reads:
-            assert isinstance(read.op, views.Slice)
-            better[read] = _gathered([rows[read.op.start + at * read.op.step] for at in range(read.op.count)], axis)
-            for view in before:
-                better[read] = Node(view.op, [better[read]])
+        for *before, (read, _) in reads:
+            op = read.op
+            assert isinstance(op, views.Slice)
+            x = _gathered([rows[op.start + at * op.step] for at in range(op.count)], axis)
+            for view, moved in before:
+                shape = (*view.shape[:moved], op.count, *view.shape[moved + 1 :])
+                x = build.reshape(x, shape) if isinstance(view.op, views.Reshape) else Node(view.op, [x])
+            better[read] = x
     return better | {last: _gathered(rows, axis)}
 
 

@@ -37,9 +37,9 @@ _TIDYING = merge_views, transpose_to_reshape, evaluate_constant
 
 
 def roll_loops(graph: Graph, context: Context) -> Graph:
-    rolled = joined = join_assignments(graph, context)
-    if joined is not graph:
-        rolled = joined = rewrite(joined, context, *_TIDYING)
+    while (further := join_assignments(graph, context)) is not graph:  # one to a box is several, nested
+        graph = rewrite(further, context, *_TIDYING)
+    rolled = graph
     while (further := roll_recurrences(rolled, context)) is not rolled:
         rolled = further
     rolled = _roll_parts(rolled, context)
@@ -48,7 +48,7 @@ def roll_loops(graph: Graph, context: Context) -> Graph:
         rolled = rewrite(rolled, context, keep_last_state, *_TIDYING)
     if any(_is_every_state(node) and node.type.bytes > _MOST_STATE_BYTES for node in rolled.nodes):
         context.rewrites.clear()
-        return _roll_parts(joined, context)
+        return _roll_parts(graph, context)
     return rolled
 
 
