@@ -130,7 +130,7 @@ def files_of(wanted: list[str], folder: Path) -> list[Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=[name for name in SUITES if name != "held-out"])
+    parser.add_argument("models", nargs="*", default=[name for name in SUITES if name not in ("held-out", "varied")])
     parser.add_argument("--arch", nargs="+", choices=AMD_GPUS, default=list(AMD_GPUS))
     parser.add_argument("--precision", choices=list(Precision), default="fp16")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the exported models")
