@@ -11,6 +11,7 @@ from tests.support.attention_graphs import with_sinks
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
 from tests.support.passes import after
+from tests.support.ranged_graphs import RangedModel, assert_agrees, session_of
 
 LOWEST = np.finfo(np.float32).min
 
@@ -30,6 +31,12 @@ def padded(fill):
     return mask
 
 
+def outer_product(m):
+    """Returns DeBERTa's mask, which hides the padded queries too."""
+    kept = m.input(value=(np.arange(272) < 200).astype(np.int64))
+    return m.Where(m.Cast(m.Mul(m.Unsqueeze(kept, [1]), kept), to=9), 0.0, LOWEST)
+
+
 CASES = {
     "no mask": Case(lambda m: with_sinks(m, 20, 75), kernels=1),
     "the sink first": Case(lambda m: with_sinks(m, 20, 75, is_first=True), kernels=1),
@@ -38,6 +45,7 @@ CASES = {
     "a window of the lowest number": Case(lambda m: with_sinks(m, 200, 200, lambda m: window(200, 50, LOWEST))),
     "rows with no key": Case(lambda m: with_sinks(m, 272, 272, padded(-np.inf))),
     "rows of the lowest number": Case(lambda m: with_sinks(m, 272, 272, padded(LOWEST))),
+    "hidden queries": Case(lambda m: with_sinks(m, 272, 272, outer_product, sinks=[-200, 0, 3])),
 }
 
 
@@ -73,6 +81,51 @@ def test_a_softmax_that_is_not_fused_has_its_sinks_too(name, target):
 def test_it_builds_for_gpus(arch):
     run = passlens.compile(CASES["a window"].prepared[0], arch, "eager", "fp16").profile.runs[0]
     assert [(each.message, each.spill_bytes) for _, each in run.candidates()] == [(None, 0)]
+
+
+def masked_twice(m, q, k, v, is_padding, fill, hides_queries=False, dtype=np.float32):
+    """Builds the attention of ESPnet and NeMo, which zeroes the masked keys' weights after the softmax."""
+    mask, fill, zero = m.Unsqueeze(is_padding, [1, 2]), dtype(fill), dtype(0)
+    mask = m.Or(mask, m.Unsqueeze(is_padding, [1, 3])) if hides_queries else mask
+    scores = m.MatMul(q, m.Transpose(k, perm=[0, 1, 3, 2]))
+    return m.MatMul(m.Where(mask, zero, m.Softmax(m.Where(mask, fill, scores))), v)
+
+
+def speech(fill, hides_queries=False, dtype=np.float32):
+    def build(m):
+        operands = (m.input(value=m.normal(3, 2, 70, 16, scale=0.5, dtype=dtype)) for _ in "qkv")
+        is_padding = m.input(value=np.arange(70) >= np.reshape([70, 33, 0], (3, 1)))
+        return masked_twice(m, *operands, is_padding, fill, hides_queries, dtype)
+
+    return Case(build)
+
+
+SPEECH = {
+    "-inf": speech(-np.inf),
+    "the lowest number": speech(LOWEST),
+    "queries too": speech(-1e4, hides_queries=True),
+    "so mild that it takes a share": speech(-1.5),
+    "float16": speech(-np.inf, dtype=np.float16),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("precision", ["native", "fp16"])
+@pytest.mark.parametrize("name", SPEECH)
+def test_keys_that_are_masked_before_and_after_the_softmax_are_a_sink(name, precision, target):
+    run = check(SPEECH[name], target, precision=precision)
+    assert "matmul" not in {problem.family for problem in run.problems}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_only_the_keys_within_a_length_count_as_masked(target):
+    m = RangedModel()
+    operands = (m.tensor(2, 2, "n", 16) for _ in "qkv")
+    proto = m.proto(masked_twice(m, *operands, m.Less(m.tensor(2, "n"), 0.0), -1.5))
+    with passlens.compile(proto, target, "eager", dim_params={"n": "2..40"}, fallback=False) as program:
+        assert "matmul" not in {problem.family for run in program.profile.runs for problem in run.problems}
+        for size in (40, 2, 17):
+            assert_agrees(program.run, session_of(proto), m.feeds_at(n=size))
 
 
 def grouped_query(m):

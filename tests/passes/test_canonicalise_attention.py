@@ -34,7 +34,33 @@ def two_values(m):
     return m.MatMul(weights, m.input(3, 35, 8)), m.MatMul(weights, m.input(3, 35, 24))
 
 
+def by_einsums(first, axis, second, *shapes):
+    def build(m):
+        q, k, v = (m.input(*shape) for shape in shapes)
+        scores = m.Mul(m.Einsum(q, k, equation=first), 0.25)
+        return m.Einsum(m.Softmax(scores, axis=axis), v, equation=second)
+
+    return build
+
+
+def flattened(m):
+    rows = m.Add(m.Reshape(logits(m), [60, 35]), m.input(60, 1))
+    return m.MatMul(m.Reshape(m.Softmax(m.Add(rows, m.input(35))), [3, 20, 35]), m.input(3, 35, 8))
+
+
+def both_ways(m):
+    scores = logits(m)
+    return m.MatMul(m.Softmax(scores), m.input(3, 35, 8)), m.MatMul(
+        m.Softmax(m.Transpose(scores, perm=[0, 2, 1])), m.input(3, 20, 8)
+    )
+
+
 SPELLINGS = {
+    "Keras": by_einsums("aecd,abcd->acbe", -1, "acbe,aecd->abcd", (2, 35, 3, 16), (2, 20, 3, 16), (2, 35, 3, 8)),
+    "heads last": by_einsums("ibnd,jbnd->ijbn", 1, "ijbn,jbnd->ibnd", (20, 2, 3, 16), (35, 2, 3, 16), (35, 2, 3, 8)),
+    "one head of keys": by_einsums("bhid,bjd->bhij", -1, "bhij,bjd->bhid", (2, 3, 20, 16), (2, 35, 16), (2, 35, 8)),
+    "flattened": flattened,
+    "both ways": both_ways,
     "shifted": lambda m: m.MatMul(m.Softmax(shifted(m, logits(m))), m.input(3, 35, 8)),
     "spelt out": spelt_out,
     "channels first": channels_first,
@@ -58,11 +84,25 @@ def two_sinks(m):
     return m.MatMul(m.Slice(weights, [0], [36], [-1]), m.input(3, 36, 8))
 
 
+def also_returned(m):
+    weights = m.Softmax(logits(m))
+    return m.MatMul(m.input(3, 8, 35), m.Transpose(weights, perm=[0, 2, 1])), weights
+
+
+def another_mask(m):
+    before, after = (m.Less(m.input(35), 0.0) for _ in range(2))
+    return m.MatMul(m.Where(after, 0.0, m.Softmax(m.Where(before, -1e4, logits(m)))), m.input(3, 35, 8))
+
+
 LOOKALIKES = {
     "a shift along another axis": lambda m: m.MatMul(m.Softmax(shifted(m, logits(m), -2)), m.input(3, 35, 8)),
     "powers that are shifted along another axis": lambda m: spelt_out(m, -2),
     "a sum over the queries": lambda m: m.MatMul(m.input(3, 8, 20), m.Softmax(logits(m))),
     "two sinks": two_sinks,
+    "a softmax over the heads": by_einsums("hid,hjd->ijh", -1, "ijh,hjd->hid", (3, 20, 16), (3, 35, 16), (3, 35, 8)),
+    "rows that are cut anew": lambda m: m.MatMul(m.Softmax(m.Reshape(logits(m), [3, 35, 20])), m.input(3, 20, 8)),
+    "weights that are an output": also_returned,
+    "another mask afterwards": another_mask,
 }
 
 

@@ -62,7 +62,7 @@ def with_binary_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, Attention
 
     of_keys = [test for test in tests if any(core.key in index.atoms() for index in indices_under(kernel, [test]))]
     of_queries = [test for test in tests if test not in of_keys]
-    if not of_keys or (of_queries and core.sink is not None):
+    if not of_keys:
         return kernel, core
     score = seen.add(Apply(DType.F32, Fn.WHERE, (all_hold(of_keys), score, seen.add(Literal(DType.F32, -math.inf)))))
     is_query_seen = all_hold(of_queries) if of_queries else None

@@ -99,8 +99,8 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
     else:
         _attend_to_all(out, core, config)
     if core.is_query_seen is not None:
-        seen = out.value(core.is_query_seen)
-        out.line(f"total = tl.where({seen}, total, 0.0)", f"result = tl.where({seen}, result, 0.0)")
+        seen, unseen_total = out.value(core.is_query_seen), 0.0 if core.sink is None else 1.0  # a sink has all of it
+        out.line(f"total = tl.where({seen}, total, {unseen_total})", f"result = tl.where({seen}, result, 0.0)")
     if core.averages_masked_rows:
         _average_masked_rows(out, core, config)
     if config.release == Release.BEFORE_STORING:

@@ -8,7 +8,6 @@ longer input it computes the queries' per-head norm, and its bias gets aligned r
 
 from __future__ import annotations
 
-import functools
 import math
 
 from passlens.ir import build, instructions, ops, views
@@ -31,7 +30,7 @@ MAX_HEAD_SIZE = 256
 
 
 def fuse_attention(graph: Graph, context: Context) -> Graph:
-    graph = rewrite(graph, context, zero_masked_rows_after_matmul, keep_scores_a_matrix)
+    graph = rewrite(graph, context, zero_masked_rows_after_matmul)
     groups: list[Group] = []
     taken: set[Node] = set()
     for node in graph.nodes:
@@ -70,22 +69,6 @@ def zero_masked_rows_after_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -
     else:
         rows = masked.inputs[0] if isinstance(masked.op, views.Broadcast) else masked
     return build.where(rows, 0, node.with_inputs([kept, values])) if rows.shape[-1] == 1 else None
-
-
-@rule(ops.Softmax, "bias_of_a_grid")
-def keep_scores_a_matrix(node: Node, op: ops.Softmax, rewriter: Rewriter) -> Node | None:
-    """Reshapes the biases instead of the scores, where SAM splits the keys into rows and columns to add them."""
-    scores, *sinks = node.inputs
-    if not (isinstance(scores.op, views.Reshape) and rewriter.used_once(scores)):
-        return None
-    biases, x = [], scores.inputs[0]
-    while ops.is_fn(x, Fn.ADD) and rewriter.used_once(x):
-        x, bias = x.inputs
-        biases.append(build.reshape(bias, scores.shape))
-    is_split = isinstance(x.op, views.Reshape) and x.shape[-2:] != scores.shape[-2:] == x.inputs[0].shape[-2:]
-    if not (biases and is_split):
-        return None
-    return Node(op, [functools.reduce(build.add, reversed(biases), build.reshape(x.inputs[0], scores.shape)), *sinks])
 
 
 def _match(graph: Graph, scores: Node) -> list[Node] | None:
