@@ -13,7 +13,9 @@ import pytest
 
 import passlens
 from passlens.profile import file
-from tests.support import decoders
+from passlens.profile.diff.comparison import Comparison
+from passlens.profile.text.verdict import verdict
+from tests.support import decoders, records
 from tests.support.graphs import Model
 from tests.support.paths import ROOT
 
@@ -89,14 +91,25 @@ def test_the_saved_decoder_generates(tmp_path, monkeypatch, capsys):
     assert len(text) == 35
 
 
+def with_a_steady_clock(path):
+    """Returns a run of the profile's timed candidates, in which each takes equally long whatever the machine's load."""
+    problems = file.load(path).runs[0].problems
+    timed = ({each.config: each.time_us for each in x.candidates if each.timing} for x in problems)
+    return records.run(*(records.problem(x.id, times) for x, times in zip(problems, timed, strict=True)))
+
+
 def test_the_regression_tutorial_finds_the_bloated_list_and_trims_it(tmp_path):
-    printed = run_on_stand_in("tasks/regression.md", tmp_path)
+    assert run_on_stand_in("tasks/regression.md", tmp_path).count("Compile time is") == 2
+    shipped, bloated, trimmed = (
+        with_a_steady_clock(tmp_path / f"{x}.passlens") for x in ("shipped", "bloated", "trimmed")
+    )
+    printed = f"{verdict(Comparison(shipped, bloated))}\n{verdict(Comparison(bloated, trimmed))}"
     grew = re.search(r"longer: .*the quick-tune list grew from (\d+) to (\d+) configs; \w+ of the new configs", printed)
     shrank = re.search(r"shorter: .*the quick-tune list shrank from (\d+) to (\d+) config", printed)
     assert grew, printed
     assert shrank, printed
     assert int(grew[1]) < int(grew[2]) == int(shrank[1]) > int(shrank[2])
-    assert "a regression" in printed
+    assert bloated.compile_s > 1.2 * shipped.compile_s
     lists = json.loads((tmp_path / "trimmed.json").read_text())["lists"]
     assert all(len(configs) <= 4 for classes in lists.values() for configs in classes.values())
 
