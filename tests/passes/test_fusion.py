@@ -37,3 +37,11 @@ def test_no_kernel_grows_with_a_chain_of_views():
         return max(len(repr(problem.kernel)) for problem in find_problems(after(m, m.linear(x, 7, 4))))
 
     assert largest_kernel(600) <= 2 * largest_kernel(24)
+
+
+def test_a_concatenation_of_many_parts_does_not_compute_them_all_for_each_element():
+    m = Model()
+    x = m.input(9, 3)
+    few, many = (kernels(after(m, m.Concat(*(m.Sin(m.Mul(x, 2.0 + at)) for at in range(n)), axis=1))) for n in (4, 6))
+    assert few == ["mul_sin_concat"]
+    assert not any("sin" in name and "concat" in name for name in many)

@@ -29,6 +29,7 @@ from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODE
 
 # A chain of views may repeat an index this many times in a kernel's code. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64
+_FEW_PARTS = 4
 # A pointwise kernel can take more than the others, since its smallest tile is one element for each thread.
 _MAX_POINTWISE_INSTRUCTIONS = 2 * MAX_GROUP_INSTRUCTIONS
 
@@ -191,7 +192,9 @@ def _shape_before_broadcast(node: Node) -> Shape:
 
 def _through(reader: _Reader, node: Node) -> _Reader:
     """Returns the path that continues through this node, which moves elements, to its operands."""
-    repeated = reader.repeated or isinstance(node.op, views.Broadcast | views.Window | views.Take)
+    # Each element of a concatenation computes all its parts, and then chooses one.
+    has_many_parts = isinstance(node.op, views.Concat) and len(node.inputs) > _FEW_PARTS
+    repeated = reader.repeated or has_many_parts or isinstance(node.op, views.Broadcast | views.Window | views.Take)
     return _Reader(reader.group, node, repeated, reader.by_tensor_cores, reader.by_scores)
 
 
