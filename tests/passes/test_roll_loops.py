@@ -130,7 +130,28 @@ def test_each_state_that_is_read_has_a_scan_which_carries_only_what_it_needs():
     assert sorted(len(states_and_sequences(node.inputs)[0]) for node in found) == [2, 2]
 
 
-@pytest.mark.parametrize("build", [rwkv, rotates, second_order_filter])
+def two_averages(m, steps):
+    """Builds Adam's moments. The add in its output leads to a state by the same path as the states' own adds."""
+    mean, square, outputs = m.input(8), m.input(8), []
+    for row in rows_of(m, steps, 8):
+        mean, square = m.Add(m.Mul(mean, 0.9), row), m.Add(m.Mul(square, 0.99), m.Mul(row, row))
+        outputs.append(m.Div(mean, m.Sqrt(m.Add(m.Abs(square), 1.0))))
+    return m.Concat(*outputs, axis=0)
+
+
+def reads_its_last_rows(m, steps):
+    result = m.input(2, 4)
+    for row in rows_of(m, steps, 1, 4):
+        earlier = m.Sub(m.Mul(m.Gather(result, [-1]), 0.6), m.Mul(m.Gather(result, [-2]), 0.3))
+        result = m.Concat(result, m.Add(earlier, row), axis=0)
+    return result
+
+
+def test_a_step_reads_the_rows_that_earlier_steps_appended():
+    assert len(scans(rolled(reads_its_last_rows, steps=20))) == 1
+
+
+@pytest.mark.parametrize("build", [rwkv, rotates, second_order_filter, two_averages, reads_its_last_rows])
 def test_the_launches_of_several_states_do_not_grow_with_the_steps(build):
     short, long = (kernels(after(m := Model(21), build(m, steps))) for steps in (20, 90))
     assert short == long

@@ -92,4 +92,10 @@ def by_transposing(m, tensor, step, row, shape):
     return m.Transpose(m.ScatterND(table, np.array([[step]]), rows), perm=[1, 0, 2])
 
 
-ASSIGNMENTS = by_scatter_elements, by_a_grid, by_transposing
+def without_the_axis(m, tensor, step, row, shape):
+    """Builds it as TensorFlow does, with updates that lack the axis of the steps."""
+    indices = np.stack(np.indices(shape), -1)[:, step]
+    return m.ScatterND(tensor, indices, m.Squeeze(row, [1]))
+
+
+ASSIGNMENTS = by_scatter_elements, by_a_grid, by_transposing, without_the_axis

@@ -6,6 +6,7 @@ size varies, as in the causal mask of older transformers, a scatter would have t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -23,7 +24,17 @@ _NEUTRAL = {Fn.ADD: 0, Fn.MUL: 1}
 def assigned_slice(data: Node, indices: Node, updates: Node, values: StaticValues) -> Node | None:
     """Builds a ScatterND without a table, if each part of its indices is known and changes only along its own axis."""
     parts = _known_parts(indices, values)
-    return _assigned(data, dict(enumerate(parts)), updates) if parts and len(parts) == indices.rank - 1 else None
+    if len(parts) >= indices.rank:  # the updates lack the axes that have one index, as in x[:, 3] = y
+        sizes = tuple(map(_varying_size, parts))
+        if math.prod(sizes) != parts[0].size:
+            return None
+        parts, updates = [x.reshape(sizes) for x in parts], build.reshape(updates, (*sizes, *data.shape[len(sizes) :]))
+    return _assigned(data, dict(enumerate(parts)), updates) if parts and len(parts) == parts[0].ndim else None
+
+
+def _varying_size(part: Array) -> int:
+    """Returns the size of the first axis along which some indices change, or 1 if they are all equal."""
+    return next((size for axis, size in enumerate(part.shape) if np.diff(compact(part), axis=axis).any()), 1)
 
 
 def assigned_rows(data: Node, indices: Node, updates: Node, axis: int, values: StaticValues) -> Node | None:

@@ -54,21 +54,27 @@ def _is_pointwise(node: Node) -> bool:
 
 
 def _recurrences(graph: Graph) -> Iterator[_Found]:
+    taken: set[Node] = set()
+    # The longest go first, since a filter of the second order also has a chain that skips every other step.
+    for states in sorted(_chains(graph), key=len, reverse=True):
+        is_new = states[len(states) // 2] not in taken
+        if is_new and (found := _with_regular_steps(graph, states)) and taken.isdisjoint(found.states):
+            taken |= found.members
+            yield found
+
+
+def _chains(graph: Graph) -> Iterator[list[Node]]:
+    """Yields the long runs of like nodes, in which the same ops lead from each to the next."""
     depths: dict[Node, int] = {}  # the most pointwise ops in a row that end at each node
     for node in filter(_is_pointwise, graph.nodes):
         depths[node] = 1 + max(depths.get(operand, 0) for operand in node.inputs)
-    taken: set[Node] = set()
-    tried: defaultdict[_Path, set[Node]] = defaultdict(set)
+    followed: defaultdict[_Path, set[Node]] = defaultdict(set)
     for last in reversed([node for node, depth in depths.items() if depth >= LEAST_STEPS and node.dtype.is_float]):
-        paths = () if last in taken else _paths_to_like_nodes(last)
-        chains = [(path, _states(last, path, taken, tried[path])) for path in paths]
-        # The longest goes first, since a filter of the second order also has a path that skips every other step.
-        for path, states in sorted(chains, key=lambda chain: -len(chain[1])):
-            tried[path].update(states)
-            if (found := _with_regular_steps(graph, states)) and taken.isdisjoint(found.states):
-                taken |= found.members
-                yield found
-                break
+        for path in _paths_to_like_nodes(last):
+            states = _states(last, path, followed[path])
+            followed[path].update(states[1:])  # the earliest may end another chain
+            if len(states) > LEAST_STEPS:
+                yield states
 
 
 def _paths_to_like_nodes(start: Node) -> Iterator[_Path]:
@@ -84,7 +90,7 @@ def _paths_to_like_nodes(start: Node) -> Iterator[_Path]:
                     yield paths[operand]
 
 
-def _states(last: Node, path: _Path, *ends: set[Node]) -> list[Node]:
+def _states(last: Node, path: _Path, ends: set[Node]) -> list[Node]:
     """Follows a path for as long as it passes the same ops, and at most to one of the `ends`.
 
     Returns the nodes that it reaches, earliest first.
@@ -94,7 +100,7 @@ def _states(last: Node, path: _Path, *ends: set[Node]) -> list[Node]:
     for number in path:
         passed.append(node.op)
         node = node.inputs[number]
-    while node.type == last.type and not any(states[-1] in each for each in ends):
+    while node.type == last.type and states[-1] not in ends:
         states.append(node)
         for number, op in zip(path, passed, strict=True):
             if node.op != op:
@@ -106,7 +112,7 @@ def _states(last: Node, path: _Path, *ends: set[Node]) -> list[Node]:
 def _with_regular_steps(graph: Graph, states: Sequence[Node]) -> _Found | None:
     """Matches a recurrence, which leaves out any odd steps at its ends."""
     middle = len(states) // 2
-    if len(states) <= LEAST_STEPS or not _match(graph, states[middle - 2 : middle + 2]):
+    if not _match(graph, states[middle - 2 : middle + 2]):
         return None
     for early, end in regular_runs(len(states)):
         regular = states[early:end]

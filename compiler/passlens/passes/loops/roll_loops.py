@@ -21,6 +21,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.recurrence import Keeps, Recurrence
 from passlens.passes.base import Context
+from passlens.passes.loops.appended_rows import with_direct_reads
 from passlens.passes.loops.assignments import join_assignments
 from passlens.passes.loops.recurrences import LEAST_STEPS, roll_recurrences
 from passlens.passes.loops.stacking import Stacker, regular_runs
@@ -39,7 +40,7 @@ _TIDYING = merge_views, transpose_to_reshape, evaluate_constant
 def roll_loops(graph: Graph, context: Context) -> Graph:
     while (further := join_assignments(graph, context)) is not graph:  # one to a box is several, nested
         graph = rewrite(further, context, *_TIDYING)
-    rolled = graph
+    rolled = graph = with_direct_reads(graph, context)
     while (further := roll_recurrences(rolled, context)) is not rolled:
         rolled = further
     rolled = _roll_parts(rolled, context)
