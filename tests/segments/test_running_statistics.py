@@ -10,7 +10,8 @@ from tests.support.graphs import Model
 
 def norm_with_shared_constants(m, x):
     zeros, ones = m.constant(np.zeros(8, np.float32)), m.constant(np.ones(8, np.float32))
-    return m.BatchNormalization(x, ones, zeros, zeros, ones, training_mode=1, outputs=3)
+    mode = {"training_mode": 1, "outputs": 3} if m.opset >= 14 else {"outputs": 5}
+    return m.BatchNormalization(x, ones, zeros, zeros, ones, **mode)[:3]
 
 
 def expected(x):
@@ -18,8 +19,9 @@ def expected(x):
     return [(x - mean) / np.sqrt(variance + 1e-5), 0.1 * mean.ravel(), 0.9 + 0.1 * variance.ravel()]
 
 
-def test_every_run_of_a_host_segment_gives_the_same_right_result():
-    m = Model()
+@pytest.mark.parametrize("opset", [7, 17])
+def test_every_run_of_a_host_segment_gives_the_same_right_result(opset):
+    m = Model(opset)
     x = m.normal(4, 8, 16) + 1
     with passlens.compile(m.proto(*norm_with_shared_constants(m, m.input(value=x))), "cpu", "eager") as program:
         for _ in range(3):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
 import onnx
 from onnx.helper import make_node
 
@@ -31,11 +32,20 @@ def _edit(body: onnx.GraphProto | onnx.FunctionProto) -> None:
 
 
 def _copies(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """Yields the nodes that copy, and makes the node read them. They depend on its data, so that none is folded."""
+    """Yields the nodes that copy, and makes the node read them. They depend on its data, so that none is folded.
+
+    They are valid at every opset.
+    """
     name = f"{node.output[0]} (running statistics)"
     yield make_node("ReduceSum", node.input[:1], [f"{name} sum"], keepdims=0)
-    # The conditions differ, or else two copies of one tensor would be merged.
+    yield make_node("Constant", [], [f"{name} one"], value=onnx.numpy_helper.from_array(np.ones(1, np.float32)))
+    yield make_node("Cast", [f"{name} one"], [f"{name} shape"], to=onnx.TensorProto.INT64)
+    # Each copy is a Tile by 1. The two differ in how they get it, or else two copies of one tensor would be merged.
     for position, comparison in ((3, "Less"), (4, "Greater")):
-        yield make_node(comparison, [f"{name} sum"] * 2, [f"{name} test {position}"])
-        yield make_node("Where", [f"{name} test {position}", *[node.input[position]] * 2], [f"{name} {position}"])
-        node.input[position] = f"{name} {position}"
+        copy = f"{name} {position}"
+        yield make_node(comparison, [f"{name} sum"] * 2, [f"{copy} false"])
+        yield make_node("Not", [f"{copy} false"], [f"{copy} true"])
+        yield make_node("Cast", [f"{copy} true"], [f"{copy} one"], to=onnx.TensorProto.INT64)
+        yield make_node("Reshape", [f"{copy} one", f"{name} shape"], [f"{copy} repeats"])
+        yield make_node("Tile", [node.input[position], f"{copy} repeats"], [copy])
+        node.input[position] = copy
