@@ -69,6 +69,30 @@ def test_quiet_bins_survive_low_precision(length, target):
     np.testing.assert_allclose(amplitudes[0, :, 31], 3e-4, rtol=2e-3)
 
 
+def test_the_power_of_a_loud_tone_does_not_overflow_its_filter_bank():
+    def build(m):
+        tone = m.input(value=np.sin(np.arange(4096, dtype=np.float32) * 0.1).reshape(1, -1, 1))
+        spectrum = m.STFT(tone, np.int64(1024), np.hanning(2048).astype(np.float32))
+        power = m.ReduceSum(m.Mul(spectrum, spectrum), [3], keepdims=0)
+        return m.Log(m.MatMul(power, m.random.random((1025, 8), np.float32)))
+
+    check(Case(build), "cpu", precision="fp16")
+
+
+def test_a_transform_that_joins_a_residual_leaves_the_next_layer_in_low_precision():
+    m = Model()
+    x = m.input(4, 64, 2)
+    problems = find_problems(after(m, m.linear(m.Reshape(m.Add(m.DFT(x), x), [4, 128]), 128, 16), precision="fp16"))
+    assert [each.kernel.core.operands for each in problems if each.kernel.family == "matmul"] == ["f32", "f16"]
+
+
+def test_a_huge_prime_length_runs_on_the_host():
+    m = Model()
+    spectrum = m.DFT(m.input(1, 10_007, 1))
+    with passlens.compile(m.proto(m.Neg(spectrum)), "cpu", "eager") as program:
+        assert "prime factor" in str(program.profile.runs[0].segments[0].reasons)
+
+
 def test_a_long_frame_takes_a_fraction_of_the_direct_work():
     m = Model()
     problems = find_problems(after(m, m.DFT(m.input(50, 4096, 1), onesided=1)))

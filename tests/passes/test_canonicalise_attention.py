@@ -55,7 +55,13 @@ def both_ways(m):
     )
 
 
+def by_a_reciprocal(m):
+    powers = m.Exp(shifted(m, logits(m)))
+    return m.MatMul(m.Mul(m.Reciprocal(m.ReduceSum(powers, [-1])), powers), m.input(3, 35, 8))
+
+
 SPELLINGS = {
+    "by a reciprocal": by_a_reciprocal,
     "Keras": by_einsums("aecd,abcd->acbe", -1, "acbe,aecd->abcd", (2, 35, 3, 16), (2, 20, 3, 16), (2, 35, 3, 8)),
     "heads last": by_einsums("ibnd,jbnd->ijbn", 1, "ijbn,jbnd->ibnd", (20, 2, 3, 16), (35, 2, 3, 16), (35, 2, 3, 8)),
     "one head of keys": by_einsums("bhid,bjd->bhij", -1, "bhij,bjd->bhid", (2, 3, 20, 16), (2, 35, 16), (2, 35, 8)),
@@ -77,6 +83,17 @@ SPELLINGS = {
 def test_each_spelling_is_an_attention_kernel(name, target):
     run = check(Case(SPELLINGS[name]), target)
     assert {problem.family for problem in run.problems} == {"attention"}
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_scores_that_stay_apart_keep_their_masks_in_float32(precision):
+    def build(m):
+        mask = np.zeros((20, 35), np.float32)
+        mask[:4] = mask[:, :4] = np.finfo(np.float32).min
+        powers = m.Exp(shifted(m, m.Add(logits(m), m.input(value=mask))))
+        return m.MatMul(m.Div(powers, m.Add(m.ReduceSum(powers, [-1]), 1e-6)), m.input(3, 35, 8))
+
+    check(Case(build), "cpu", precision=precision)
 
 
 def two_sinks(m):

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from passlens.frontend.call import Call, Refusal, operator
-from passlens.frontend.statics import check_foldable
+from passlens.frontend.limits import MAX_FOLDED_ELEMENTS
 from passlens.ir import build, ops, views
 from passlens.ir.build import cast, reshape
 from passlens.ir.graph import Node
@@ -86,7 +86,8 @@ def _radices(length: int) -> list[int]:
 
 def _twiddles(scales: Array, length: int, bins: int, inverse: bool) -> Array:
     """Returns a DFT matrix with a scale for each sample, as [samples, parts read, bins, parts written]."""
-    check_foldable(4 * len(scales) * bins)
+    if 4 * len(scales) * bins > MAX_FOLDED_ELEMENTS:
+        raise Refusal("its length is too long, or has too large a prime factor. Pad the signal, or cut it into frames")
     turns = np.outer(np.arange(len(scales)), np.arange(bins)) % length / length
     waves = np.exp(2j * np.pi * (turns if inverse else -turns)) * scales[:, None]
     waves = np.stack([waves, 1j * waves], axis=1)

@@ -32,11 +32,12 @@ class _Holds(IntEnum):
 
 
 def float32_matmuls(graph: Graph) -> set[Node]:
-    """Returns the matmuls and convolutions that read positions, or that compute angles or coordinates."""
+    """Returns the matmuls and convolutions that read positions or spectra, or that compute angles or coordinates."""
     holds: dict[Node, _Holds] = {}
     for node in graph.nodes:
         holds[node] = _holds(node, [holds[operand] for operand in node.inputs])
     sensitive = [operand for node in graph.nodes for operand in (*angle_operands(node), *deciding_operands(node))]
+    spectra = _spectra(graph)
     coordinates, angles = upstream(sensitive, _up_to_a_layer), _used_only_as_angles(graph)
     return {
         node
@@ -44,8 +45,22 @@ def float32_matmuls(graph: Graph) -> set[Node]:
         if isinstance(node.op, ops.Contraction)
         if node in angles
         or (node in coordinates and _has_small_k(node))
-        or any(holds[x] is _Holds.POSITIONS or _lists_positions(x) for x in node.inputs)
+        or any(holds[x] is _Holds.POSITIONS or _lists_positions(x) or x in spectra for x in node.inputs)
     }
+
+
+def _spectra(graph: Graph) -> set[Node]:
+    """Returns the results of Fourier transforms, and what follows from them alone, up to a logarithm or a matmul.
+
+    A power spectrum spans more decades than fp16 does.
+    """
+    spectra = {x for x in graph.nodes if isinstance(x.op, ops.Dot) and x.op.operands is ops.Operands.ALWAYS_F32}
+    for node in graph.nodes if spectra else ():
+        varying = [x for x in node.inputs if not isinstance(x.op, ops.Constant)]
+        ends = isinstance(node.op, ops.Contraction) or ops.is_fn(node, ops.Fn.LOG)
+        if varying and spectra.issuperset(varying) and not ends:
+            spectra.add(node)
+    return spectra
 
 
 def _holds(node: Node, operands: Sequence[_Holds]) -> _Holds:

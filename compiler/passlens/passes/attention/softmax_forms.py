@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -22,7 +23,7 @@ from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.types import DType
 from passlens.passes.base import Context
-from passlens.passes.rewrite import Rewriter, rewrite, rule
+from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 from passlens.passes.simplify.simplify_reshapes import pointwise_before_broadcast, reduce_before_broadcast
 
@@ -59,11 +60,21 @@ def drop_shift(node: Node, op: ops.Softmax, rewriter: Rewriter) -> Node | None:
 
 @rule(ops.Pointwise, "spelt_out_softmax")
 def find_softmax(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
-    if op.fn is not Fn.DIV or not ops.is_fn(powers := node.inputs[0], Fn.EXP):
-        return None
-    axes = _reduced_axes(node.inputs[1], ReduceOp.SUM, powers)
-    x = _before_shift(powers.inputs[0], axes) if axes else None
-    return x and Node(ops.Softmax(axes), [x])
+    for powers, total in _quotients(node):
+        axes = _reduced_axes(total, ReduceOp.SUM, powers) if ops.is_fn(powers, Fn.EXP) else ()
+        if axes and (x := _before_shift(powers.inputs[0], axes)):
+            return Node(ops.Softmax(axes), [x])
+    return None
+
+
+def _quotients(node: Node) -> Iterator[tuple[Node, Node]]:
+    """Yields the dividend and the divisor, if the node divides or multiplies by a reciprocal."""
+    if ops.is_fn(node, Fn.DIV):
+        yield node.inputs[0], node.inputs[1]
+    for x, factor in either_order(node) if ops.is_fn(node, Fn.MUL) else ():
+        reciprocal = factor.inputs[0] if isinstance(factor.op, views.Broadcast) else factor
+        if ops.is_fn(reciprocal, Fn.DIV) and build.uniform_value(reciprocal.inputs[0]) == 1:
+            yield x, reciprocal.inputs[1]
 
 
 def _before_shift(node: Node, axes: tuple[int, ...]) -> Node | None:

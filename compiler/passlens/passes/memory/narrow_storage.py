@@ -24,7 +24,7 @@ from passlens.ir.quantisation import Dequantise
 from passlens.ir.sensitivity import angle_operands, compared_operands, kept_operands, linear_operands, upstream
 from passlens.ir.split_sum import AtomicSum
 from passlens.ir.types import DType, TensorType
-from passlens.ir.views import Concat, Take, View, under_gathers, under_views
+from passlens.ir.views import Broadcast, Concat, Take, View, under_gathers, under_views
 from passlens.passes.analysis.biases import gather_indices, small_biases
 from passlens.passes.analysis.fused_ops import fused_nodes, matrix_operands, operands_of
 from passlens.passes.analysis.magnitudes import LARGE, adds_large_offset, exceeds, is_float32_matmul, may_be_large
@@ -164,5 +164,11 @@ def _may_be_scores(graph: Graph, tensor: Node, context: Context) -> bool:
 
 
 def _has_softmax(node: Node) -> bool:
+    """Returns whether a kernel takes a softmax, or the exp(x - max(x)) of one that is written out."""
     assert isinstance(node.op, ops.Fused)
-    return any(isinstance(inner.op, ops.Softmax) for inner in node.op.body.nodes)
+    return any(isinstance(inner.op, ops.Softmax) or _is_shifted_power(inner) for inner in node.op.body.nodes)
+
+
+def _is_shifted_power(node: Node) -> bool:
+    is_of_difference = ops.is_fn(node, ops.Fn.EXP) and ops.is_fn(node.inputs[0], ops.Fn.SUB)
+    return is_of_difference and isinstance(node.inputs[0].inputs[1].op, Broadcast)
