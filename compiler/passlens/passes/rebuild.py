@@ -70,3 +70,11 @@ class Rebuilder(GraphBuilder):
         inputs = {name: self.replaced[node] for name, node in self._old.inputs.items()}
         outputs = {name: self.replaced[node] for name, node in self._old.outputs.items()}
         return self.finish({**inputs, **(extra_inputs or {})}, outputs)
+
+
+def with_replacements(graph: Graph, better: Mapping[Node, Node]) -> Graph:
+    """Returns the graph with some nodes replaced. Each replacement is built on nodes that come before its own."""
+    new = Rebuilder(graph)
+    for node in new.walk(better):
+        new.replace(node, new.rebased(better[node]), node.origin or ())
+    return new.graph().without_dead_nodes()

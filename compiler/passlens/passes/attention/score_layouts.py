@@ -25,7 +25,7 @@ from passlens.ir.ops import Fn
 from passlens.ir.quantisation import is_quantised_weight
 from passlens.passes.attention.fuse_attention import MAX_HEAD_SIZE
 from passlens.passes.base import Context
-from passlens.passes.rebuild import Rebuilder
+from passlens.passes.rebuild import with_replacements
 from passlens.passes.rewrite import rewrite
 from passlens.passes.simplify.fold_constants import evaluate_constant
 from passlens.passes.simplify.simplify_reshapes import merge_views
@@ -62,10 +62,7 @@ def with_scores_as_matrices(graph: Graph, context: Context) -> Graph:
     if not better:
         return graph
     context.rewrites["scores_as_matrices"] += len(better)
-    new = Rebuilder(graph)
-    for matmul in new.walk(better):
-        new.replace(matmul, new.rebased(better[matmul]), matmul.origin or ())
-    return rewrite(new.graph().without_dead_nodes(), context, merge_views, evaluate_constant)
+    return rewrite(with_replacements(graph, better), context, merge_views, evaluate_constant)
 
 
 def _attention(matmul: Node) -> _Attention | None:

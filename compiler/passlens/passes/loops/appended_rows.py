@@ -10,7 +10,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.sensitivity import upstream
 from passlens.passes.base import Context
 from passlens.passes.loops.recurrences import LEAST_STEPS
-from passlens.passes.rebuild import Rebuilder
+from passlens.passes.rebuild import with_replacements
 from passlens.passes.rewrite import rewrite
 from passlens.passes.simplify.simplify_reshapes import merge_views
 
@@ -27,10 +27,7 @@ def with_direct_reads(graph: Graph, context: Context) -> Graph:
     if not reads:
         return graph
     context.rewrites["appended_rows"] += len(reads)
-    new = Rebuilder(graph)
-    for read in new.walk(reads):
-        new.replace(read, new.rebased(reads[read]), read.origin or ())
-    return rewrite(new.graph().without_dead_nodes(), context, merge_views)
+    return rewrite(with_replacements(graph, reads), context, merge_views)
 
 
 def _from_its_part(read: Node) -> Node | None:

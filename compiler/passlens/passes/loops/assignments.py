@@ -19,7 +19,7 @@ from passlens.ir.ops import Fn
 from passlens.ir.types import compact
 from passlens.passes.base import Context
 from passlens.passes.loops.recurrences import LEAST_STEPS
-from passlens.passes.rebuild import Rebuilder
+from passlens.passes.rebuild import with_replacements
 
 _MOST_STEPS_READ = 4  # a longer read would be a long concatenation in every step
 
@@ -43,12 +43,7 @@ def join_assignments(graph: Graph, context: Context) -> Graph:
         if len(chain) >= LEAST_STEPS:
             context.rewrites["assignments"] += 1
             better |= _joined(chain, found)
-    if not better:
-        return graph
-    new = Rebuilder(graph)
-    for node in new.walk(better):
-        new.replace(node, new.rebased(better[node]), node.origin or ())
-    return new.graph().without_dead_nodes()
+    return with_replacements(graph, better) if better else graph
 
 
 def _assignment(node: Node) -> _Assignment | None:

@@ -25,7 +25,7 @@ from passlens.passes.loops.appended_rows import with_direct_reads
 from passlens.passes.loops.assignments import join_assignments
 from passlens.passes.loops.recurrences import LEAST_STEPS, roll_recurrences
 from passlens.passes.loops.stacking import Stacker, regular_runs
-from passlens.passes.rebuild import Rebuilder
+from passlens.passes.rebuild import with_replacements
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 from passlens.passes.simplify.simplify_reshapes import merge_views, transpose_to_reshape
@@ -38,7 +38,7 @@ _TIDYING = merge_views, transpose_to_reshape, evaluate_constant
 
 
 def roll_loops(graph: Graph, context: Context) -> Graph:
-    while (further := join_assignments(graph, context)) is not graph:  # one to a box is several, nested
+    while (further := join_assignments(graph, context)) is not graph:  # an assignment to a box is nested ones
         graph = rewrite(further, context, *_TIDYING)
     rolled = graph = with_direct_reads(graph, context)
     while (further := roll_recurrences(rolled, context)) is not rolled:
@@ -67,10 +67,7 @@ def _roll_parts(graph: Graph, context: Context) -> Graph:
     if not rolled:
         return graph
     context.rewrites["like_parts"] += len(rolled)
-    new = Rebuilder(graph)
-    for node in new.walk(rolled):
-        new.replace(node, new.rebased(rolled[node]), node.origin or ())
-    return rewrite(new.graph().without_dead_nodes(), context, *_TIDYING)
+    return rewrite(with_replacements(graph, rolled), context, *_TIDYING)
 
 
 def _is_inner(graph: Graph, node: Node) -> bool:

@@ -25,7 +25,7 @@ def set_precision(graph: Graph, context: Context) -> Graph:
     return rewrite(graph if operands is Operands.F32 else _rounded(graph, operands, context), context, keep_transform)
 
 
-@rule(ops.Dot, "keep_float32")
+@rule(ops.Dot, "float32_transform")
 def keep_transform(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     return Node(ops.Dot(Operands.F32), node.inputs, node.origin) if op.operands is Operands.ALWAYS_F32 else None
 
