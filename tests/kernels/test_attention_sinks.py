@@ -100,12 +100,34 @@ def speech(fill, hides_queries=False, dtype=np.float32):
     return Case(build)
 
 
+def between_casts(m):
+    q, k, v = (m.input(value=m.normal(*shape, dtype=np.float16)) for shape in ((2, 9, 16), (2, 16, 40), (2, 40, 16)))
+    is_padding = m.input(value=np.arange(40) >= np.reshape([25, 0], (2, 1, 1)))
+    scores = m.Where(m.Not(is_padding), m.MatMul(q, k), np.float16(-1e4))
+    return m.MatMul(m.Where(is_padding, np.float16(0), m.Cast(m.Softmax(m.Cast(scores, to=1)), to=10)), v)
+
+
+def after_a_window(low, fill):
+    """Returns a case in which the last queries' windows lie in the padding, so that all their scores are masks."""
+
+    def build(m):
+        is_padding = m.input(value=np.arange(272) >= 100)
+        scores = m.Where(window(272, 50, 1) != 0, np.float32(low), m.MatMul(m.input(2, 272, 16), m.input(2, 16, 272)))
+        weights = m.Where(is_padding, 0.0, m.Softmax(m.Where(is_padding, np.float32(fill), scores)))
+        return m.MatMul(weights, m.Add(m.input(2, 272, 16), 3.0))
+
+    return Case(build)
+
+
+LOW_PAIRS = (LOWEST, LOWEST), (-1e9, -1e9), (LOWEST, -np.inf)
 SPEECH = {
     "-inf": speech(-np.inf),
     "the lowest number": speech(LOWEST),
     "queries too": speech(-1e4, hides_queries=True),
     "so mild that it takes a share": speech(-1.5),
     "float16": speech(-np.inf, dtype=np.float16),
+    "a float32 softmax, and the mask inverted": Case(between_casts),
+    **{f"a window of {low:g}, padding of {fill:g}": after_a_window(low, fill) for low, fill in LOW_PAIRS},
 }
 
 
@@ -117,11 +139,19 @@ def test_keys_that_are_masked_before_and_after_the_softmax_are_a_sink(name, prec
     assert "matmul" not in {problem.family for problem in run.problems}
 
 
+@pytest.mark.parametrize("split", [1, 2])
+def test_sinks_as_low_as_the_masks_get_rdnas_factor_too(split, monkeypatch):
+    interpret_as(monkeypatch, "gfx1201")
+    pin = f"v1:queries=32,keys=32,warps=2,stages=1,split={split}"
+    check(after_a_window(LOWEST, LOWEST), "interpreter", precision="fp16", pins={"attention": pin})
+
+
 @pytest.mark.parametrize("target", TARGETS)
-def test_only_the_keys_within_a_length_count_as_masked(target):
+@pytest.mark.parametrize("fill", [-1.5, -np.inf])
+def test_only_the_keys_within_a_length_count_as_masked(fill, target):
     m = RangedModel()
     operands = (m.tensor(2, 2, "n", 16) for _ in "qkv")
-    proto = m.proto(masked_twice(m, *operands, m.Less(m.tensor(2, "n"), 0.0), -1.5))
+    proto = m.proto(masked_twice(m, *operands, m.Less(m.tensor(2, "n"), 0.0), fill))
     with passlens.compile(proto, target, "eager", dim_params={"n": "2..40"}, fallback=False) as program:
         assert "matmul" not in {problem.family for run in program.profile.runs for problem in run.problems}
         for size in (40, 2, 17):
@@ -139,4 +169,4 @@ def grouped_query(m):
 def test_the_keys_outside_a_window_are_skipped(build):
     m = Model()
     (kernel,) = (x.kernel for x in find_problems(after(m, build(m))) if x.kernel.family == "attention")
-    assert kernel.core.sink is not None and with_window_mask(kernel, kernel.core)[1]
+    assert kernel.core.sinks and with_window_mask(kernel, kernel.core)[1]

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+import passlens
 from passlens.passes.attention.canonicalise_attention import canonicalise_attention
 from tests.support.attention_graphs import channels_first
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS, Case, check
 from tests.support.passes import after, kernels, op_names
+from tests.support.ranged_graphs import RangedModel, assert_agrees, session_of
 
 
 def logits(m, rows=20, columns=35):
@@ -60,7 +62,14 @@ def by_a_reciprocal(m):
     return m.MatMul(m.Mul(m.Reciprocal(m.ReduceSum(powers, [-1])), powers), m.input(3, 35, 8))
 
 
+def sinks_with_the_heads_inside(m):
+    scores = m.Einsum(m.input(20, 3, 16), m.input(35, 3, 16), equation="qhd,khd->qhk")
+    weights = m.Slice(m.Softmax(m.Concat(scores, m.input(20, 3, 1), axis=-1)), [0], [35], [-1])
+    return m.Einsum(weights, m.input(35, 3, 8), equation="qhk,khd->qhd")
+
+
 SPELLINGS = {
+    "sinks, with the heads inside": sinks_with_the_heads_inside,
     "by a reciprocal": by_a_reciprocal,
     "Keras": by_einsums("aecd,abcd->acbe", -1, "acbe,aecd->abcd", (2, 35, 3, 16), (2, 20, 3, 16), (2, 35, 3, 8)),
     "heads last": by_einsums("ibnd,jbnd->ijbn", 1, "ijbn,jbnd->ibnd", (20, 2, 3, 16), (35, 2, 3, 16), (35, 2, 3, 8)),
@@ -94,6 +103,19 @@ def test_scores_that_stay_apart_keep_their_masks_in_float32(precision):
         return m.MatMul(m.Div(powers, m.Add(m.ReduceSum(powers, [-1]), 1e-6)), m.input(3, 35, 8))
 
     check(Case(build), "cpu", precision=precision)
+
+
+@pytest.mark.parametrize(("scores", "is_fused"), [("btkgs", True), ("bkgts", False)])
+def test_grouped_heads_with_a_range_of_keys(scores, is_fused):
+    """The second layout orders the rows of its two matmuls differently."""
+    m = RangedModel()
+    q, k, v = m.tensor(2, 6, 4, 3, 8), m.tensor(2, "n", 4, 8), m.tensor(2, "n", 4, 8)
+    weights = m.Softmax(m.Mul(m.Einsum(q, k, equation=f"btkgd,bskd->{scores}"), 0.3))
+    proto = m.proto(m.Einsum(weights, v, equation=f"{scores},bskd->btkgd"))
+    with passlens.compile(proto, "cpu", "eager", dim_params={"n": "1..12"}, fallback=False) as program:
+        assert any(problem.family == "attention" for problem in program.profile.runs[0].problems) == is_fused
+        for size in (12, 1, 7):
+            assert_agrees(program.run, session_of(proto), m.feeds_at(n=size))
 
 
 def two_sinks(m):

@@ -255,6 +255,13 @@ def log_softmax(x: Node, axes: Sequence[int]) -> Node:
     return cast(sub(shifted, log_sum_of_shifted(shifted, axes)), x.dtype)
 
 
+def softmax_with_sinks(scores: Node, sinks: Node, counts: Node | None = None) -> Node:
+    """Builds a softmax of the last axis, with one sink in each row unless `counts` says otherwise."""
+    rows = (*scores.shape[:-1], 1)
+    counts = counts or full(rows, 1, scores.dtype)
+    return Node(ops.SinkSoftmax((scores.rank - 1,)), [scores, broadcast(sinks, rows), broadcast(counts, rows)])
+
+
 def matmul(a: Node, b: Node, operands: ops.Operands | None = None) -> Node:
     """Builds NumPy's `matmul`. If b is a plain matrix, a's batch axes become rows of one 2D matmul."""
     require(a.rank > 0 and b.rank > 0, "scalars cannot be multiplied as matrices", a.type, b.type)

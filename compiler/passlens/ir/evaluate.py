@@ -117,10 +117,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
         case Scatter() | ScatterSum() | Append():
             return node.op.evaluate(*operands)
         case ops.Softmax(axes):
-            x, sinks = _widen(x), _widen(operands[1]) if isinstance(node.op, ops.SinkSoftmax) else -np.inf
+            x, (sinks, counts) = _widen(x), [_widen(each) for each in operands[1:]] or (-np.inf, 0)
             top = np.maximum(x.max(axes, keepdims=True, initial=-np.inf), sinks)
             weights = np.exp(x - top)
-            return weights / (weights.sum(axes, keepdims=True) + np.exp(sinks - top))
+            return weights / (weights.sum(axes, keepdims=True) + counts * np.exp(sinks - top))
         case ops.Dot():
             return _as_matmul_operand(x) @ _as_matmul_operand(operands[1])
         case RelativeDot():

@@ -198,17 +198,17 @@ class Softmax(Op, frozen=True):
 
 
 class SinkSoftmax(Softmax, frozen=True):
-    """A softmax whose rows each have one more score, the attention sink, which takes its share but gets no weight.
+    """A softmax whose rows have further scores, the attention sinks, which take their share but get no weight.
 
-    The sinks are the second operand, in which the axes have size 1.
+    The second operand is the score of a row's sinks, and the third their number. In both, the axes have size 1.
     """
 
     mnemonic = "softmax_with_sink"
 
     def infer(self, *operands: TensorType) -> TensorType:
-        scores, sinks = operands
+        scores, sinks, counts = operands
         rows = tuple(1 if axis in self.axes else size for axis, size in enumerate(scores.shape))
-        require((sinks.dtype, sinks.shape) == (scores.dtype, rows), "there must be one sink for each row", *operands)
+        require(sinks.shape == counts.shape == rows, "the sinks do not fit the rows", *operands)
         return super().infer(scores)
 
 

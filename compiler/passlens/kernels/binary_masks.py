@@ -4,7 +4,7 @@
 
 A masked key then has no weight for certain, so any tile of them can be skipped, and masking takes one instruction.
 The two differ only for a query that sees no key at all. It weighs all keys equally, which the schedule does afterwards.
-An attention sink takes all of that query's weight either way.
+Attention sinks take all of that query's weight either way.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def with_binary_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, Attention
     if is_finite and any(isinstance(seen.values[number], Load) for number in under):
         return kernel, core  # a bias could be as low as the mask
     _, window = with_window_mask(kernel, core)
-    averages = is_finite and core.sink is None and (window is None or window.bound is not None)
+    averages = is_finite and not core.sinks and (window is None or window.bound is not None)
     if averages and core.key.extent < _KEYS_TO_AVERAGE:
         return kernel, core
 

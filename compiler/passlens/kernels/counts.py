@@ -72,7 +72,7 @@ def _loads(kernel: Kernel) -> list[Load]:
             roots += core.a, core.b
         case Attention():
             roots += core.q, core.k, core.v, core.score, *([core.softmax_qdq.weight] if core.softmax_qdq else [])
-            roots += [] if core.sink is None else [core.sink]
+            roots += [core.sinks.score, core.sinks.count] if core.sinks else []
             roots += (number for term in core.relative_terms for number in (term.vector, term.row))
         case Scan():
             roots += (number for state in core.states for number in (state.first, state.following))

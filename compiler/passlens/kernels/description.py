@@ -258,6 +258,13 @@ class SoftmaxQdq(Struct, frozen=True):
     weight: int
 
 
+class Sinks(Struct, frozen=True):
+    """A query's attention sinks, which add to the softmax's total but have no values. They all have one score."""
+
+    score: int
+    count: int
+
+
 class RelativeTerm(Struct, frozen=True):
     """A term of an attention's score: the dot product of the query's or the key's `vector` with a table's `row`.
 
@@ -300,7 +307,7 @@ class Attention(Struct, frozen=True):
     relative_terms: tuple[RelativeTerm, ...] = ()
     averages_masked_rows: bool = False  # a query whose scores are all -inf weighs all keys equally
     is_query_seen: int | None = None  # where this test of the query alone fails, all its scores count as -inf
-    sink: int | None = None  # one more score for each query, which adds to the softmax's total but has no value
+    sinks: Sinks | None = None
 
     @property
     def has_further_uses_for_keys(self) -> bool:

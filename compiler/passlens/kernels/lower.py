@@ -33,6 +33,7 @@ from passlens.kernels.description import (
     Matmul,
     Reduced,
     Reduction,
+    Sinks,
     SoftmaxQdq,
     Store,
     VariableLimit,
@@ -147,21 +148,22 @@ class _Lowering:
                 result = scalars.add(Reduced(dtype, node.op.reduce_op, x))
             else:
                 top = scalars.add(Reduced(dtype, ReduceOp.MAX, x, keeps_nan=False))
-                sink = self._sink(node, domain.position)
-                top = top if sink is None else scalars.apply(Fn.MAX, top, sink)
+                sinks = self._sinks(node, domain.position)
+                top = scalars.apply(Fn.MAX, top, sinks.score) if sinks else top
                 weight = scalars.apply(Fn.EXP, scalars.apply(Fn.SUB, x, top))
                 total = scalars.add(Reduced(dtype, ReduceOp.SUM, weight))
-                if sink is not None:
-                    total = scalars.apply(Fn.ADD, total, scalars.apply(Fn.EXP, scalars.apply(Fn.SUB, sink, top)))
+                if sinks:
+                    each = scalars.apply(Fn.EXP, scalars.apply(Fn.SUB, sinks.score, top))
+                    total = scalars.apply(Fn.ADD, total, scalars.apply(Fn.MUL, each, sinks.count))
                 result = scalars.apply(Fn.DIV, weight, total)
             scalars.define(node, self.placed[node], result)
 
-    def _sink(self, softmax: Node, position: Position) -> int | None:
-        """Returns the attention sink of the row that a score is in, if the softmax has sinks."""
+    def _sinks(self, softmax: Node, position: Position) -> Sinks | None:
+        """Returns the attention sinks of the row that a score is in, if the softmax has any."""
         if not isinstance(op := softmax.op, ops.SinkSoftmax):
             return None
         row = tuple(ZERO if axis in op.axes else index for axis, index in enumerate(position))
-        return self.scalars.element(softmax.inputs[1], row)
+        return Sinks(*(self.scalars.element(operand, row) for operand in softmax.inputs[1:]))
 
     def matmul(self) -> Kernel:
         (node,) = (node for node in self.body.nodes if isinstance(node.op, ops.Contraction))
@@ -222,7 +224,7 @@ class _Lowering:
         terms = tuple(relative_terms(self.body, scalars, batch, query, key))
         self._follow({first: logit}, _at(first, batch, query, key), until=softmax)
         score = scalars.element(softmax.inputs[0], self.placed[softmax.inputs[0]])
-        sink = self._sink(softmax, self.placed[softmax.inputs[0]])
+        sinks = self._sinks(softmax, self.placed[softmax.inputs[0]])
         softmax_qdq = self._softmax_qdq(softmax, second)
         self.placed.clear()
         self._follow({second: result}, _at(second, batch, query, width))
@@ -240,7 +242,7 @@ class _Lowering:
             key_copy=self._copy_of(k, _at(k, batch, depth, key)),
             value_copy=self._copy_of(v, _at(v, batch, key, width)),
             relative_terms=terms,
-            sink=sink,
+            sinks=sinks,
         )
         return with_grouped_queries(self._kernel(core, key_limits(softmax, key, scalars)), core)
 

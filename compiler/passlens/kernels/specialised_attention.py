@@ -98,6 +98,6 @@ def _why_unsupported(kernel: Kernel, core: Attention) -> str | None:
         return "warp specialisation needs fixed sizes, and not a range of them"
     if core.relative_terms or gathers(kernel, core, core.score):
         return "warp specialisation cannot add relative position terms, or a bias that is gathered for each score"
-    if core.has_further_uses_for_keys or core.sink is not None:
+    if core.has_further_uses_for_keys or core.sinks:
         return "warp specialisation cannot write a KV cache, quantise the softmax or add attention sinks"
     return None

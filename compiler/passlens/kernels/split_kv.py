@@ -80,8 +80,8 @@ def _joined(kernel: Kernel, core: Attention, tops: Load, totals: Load, sums: Loa
     shift = apply(Fn.WHERE, apply(Fn.EQ, top, add(Literal(DType.F32, -math.inf))), zero, top)
     weight = apply(Fn.EXP, apply(Fn.SUB, own_top, shift))
     total = add(Reduced(DType.F32, ReduceOp.SUM, apply(Fn.MUL, weight, add(totals))))
-    if core.sink is not None:
-        total = apply(Fn.ADD, total, apply(Fn.EXP, apply(Fn.SUB, core.sink, top)))
+    if sinks := core.sinks:
+        total = apply(Fn.ADD, total, apply(Fn.MUL, apply(Fn.EXP, apply(Fn.SUB, sinks.score, top)), sinks.count))
     result = apply(Fn.DIV, add(Reduced(DType.F32, ReduceOp.SUM, apply(Fn.MUL, weight, add(sums)))), total)
     if core.zero_masked_rows:
         result = apply(Fn.WHERE, apply(Fn.LT, zero, total), result, zero)

@@ -197,17 +197,17 @@ def _softmax_row(out: CEmitter, core: Attention, keys: _Interval | None) -> None
         score = out.value(core.score)
         out.line(f"row[{position}] = {score};")
         accumulate(score)
-    shift, sink = "top", None if core.sink is None else out.value(core.sink)
-    if sink:
-        out.line(f"const f32 {(shift := 'shift')} = top > {sink} ? top : {sink};")
+    shift = "shift" if core.sinks else "top"
+    if core.sinks:
+        out.line(f"const f32 sink = {out.value(core.sinks.score)}, shift = top > sink ? top : sink;")
     with vector_reduce(out, "total", Reduced(DType.F32, ReduceOp.SUM, core.score), core.key, [], keys) as (
         position,
         accumulate,
     ):
         out.line(f"row[{position}] = exp_f32(row[{position}] - {shift});")
         accumulate(Code(f"row[{position}]"))
-    if sink:
-        out.line(f"total += exp_f32({sink} - shift);")
+    if core.sinks:
+        out.line(f"total += exp_f32(sink - shift) * {out.value(core.sinks.count)};")
     if core.softmax_qdq:
         weight = core.softmax_qdq.weight
         with out.each(core.key, indices_under(out.kernel, [weight]), keys) as position:

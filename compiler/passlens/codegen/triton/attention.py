@@ -21,10 +21,10 @@ from passlens.codegen.triton.padding import needed_tiles, return_if_unneeded
 from passlens.codegen.triton.relative_terms import give_relative_terms, start_relative_terms
 from passlens.codegen.triton.softmax import (
     LOG2_E,
-    add_sink,
+    add_sinks,
     any_masked_row,
-    finish_row_max,
     normalise,
+    remove_weight_scale,
     scale_row_max,
     softmax_step,
 )
@@ -99,7 +99,7 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
     else:
         _attend_to_all(out, core, config)
     if core.is_query_seen is not None:
-        seen, unseen_total = out.value(core.is_query_seen), 0.0 if core.sink is None else 1.0  # a sink has all of it
+        seen, unseen_total = out.value(core.is_query_seen), 1.0 if core.sinks else 0.0  # sinks take all of it
         out.line(f"total = tl.where({seen}, total, {unseen_total})", f"result = tl.where({seen}, result, 0.0)")
     if core.averages_masked_rows:
         _average_masked_rows(out, core, config)
@@ -379,17 +379,19 @@ def _attend_with_whole_heads(out: TritonEmitter, core: Attention, config: Attent
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
     """Normalises the result, unless a split-KV tail will, and writes the epilogue and the stores."""
     stores = [store for store in out.kernel.stores if not core.copies(store)]
-    if core.split_kv or core.sink is not None:
-        finish_row_max(out, core)
+    if core.split_kv or core.sinks:
+        scale_row_max(out, core, core.score)
+    remove_weight_scale(out, core, "total")
     if core.split_kv:
         out.line("top_column = top[:, None]")
         out.give(core.split_kv.row_max, "top_column", "query")
         out.give(core.split_kv.total, "total", "query")
         out.store_all(store for store in stores if store.value != core.result)
         stores = [store for store in stores if store.value == core.result]
-    elif core.sink is not None:
-        add_sink(out, core.sink)
+    elif core.sinks:
+        add_sinks(out, core.sinks)
     for result in head_slices.each_result(out, core, config) if config.head else ["result"]:
+        remove_weight_scale(out, core, result)
         if not core.split_kv and (core.zero_masked_rows or not core.softmax_qdq):
             normalise(out, core, result)
         out.give(core.result, result, "query", out.tile_ranges[core.width].name)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import Index
 from passlens.kernels.attention_masks import adds_only_float16, logit_scale, split_off_tests, window_of
-from passlens.kernels.description import Attention
+from passlens.kernels.description import Attention, Sinks
 from passlens.kernels.spaces.amd.compute_unit import softmax_weight_scale
 from passlens.kernels.spaces.gpu import MIN_TILE
 
@@ -114,16 +114,16 @@ def _all_hold(out: TritonEmitter, core: Attention, tests: Sequence[int], name: s
     return " & ".join(parts)
 
 
-def finish_row_max(out: TritonEmitter, core: Attention) -> None:
-    """Turns `top` into a score, so that `total` is the sum of exp(score - top) if the attention has sinks."""
-    scale_row_max(out, core, core.score)
-    if core.sink is not None and (factor := softmax_weight_scale(core.operands, out.arch)):
-        out.line(f"top = top - {math.log(factor)}")
+def remove_weight_scale(out: TritonEmitter, core: Attention, name: str) -> None:
+    """Takes the factor of the rounded weights out of a sum, if sinks keep it from cancelling."""
+    if core.sinks and (factor := softmax_weight_scale(core.operands, out.arch)):
+        out.line(f"{name} = {name} * {1 / factor}")
 
 
-def add_sink(out: TritonEmitter, sink: int) -> None:
-    """Adds the sink's share to the total. That is infinite if the sink is far above all scores, and the result is 0."""
-    out.line(f"total = total + tl.exp2(({out.value(sink)} - top[:, None]) * {LOG2_E})")
+def add_sinks(out: TritonEmitter, sinks: Sinks) -> None:
+    """Adds the sinks' share to the total. That is infinite if they are far above all scores, and the result is 0."""
+    each = f"tl.exp2(({out.value(sinks.score)} - top[:, None]) * {LOG2_E})"
+    out.line(f"total = total + {each} * {out.value(sinks.count)}")
 
 
 def normalise(out: TritonEmitter, core: Attention, result: str = "result") -> None:

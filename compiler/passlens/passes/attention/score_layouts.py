@@ -73,12 +73,12 @@ def _attention(matmul: Node) -> _Attention | None:
 
 
 def _are_weights(node: Node) -> bool:
-    """Returns whether only views, casts and a NaN guard lie between a softmax and the node."""
+    """Returns whether only views, casts, bounds and a NaN guard lie between a softmax and the node."""
     while not isinstance(node.op, ops.Softmax):
         is_guard = ops.is_fn(node, Fn.WHERE) and ops.is_fn(node.inputs[0], Fn.ISNAN)
-        if not (is_guard or isinstance(node.op, ops.Cast | _View)):
+        if not (is_guard or isinstance(node.op, ops.Cast | Bounded | _View)):
             return False
-        node = node.inputs[-1]
+        node = node.inputs[-1 if is_guard else 0]
     return True
 
 
@@ -122,20 +122,23 @@ def _canonical(attention: _Attention) -> Node | None:
         """Builds the node in the weights' layout. The views `after` lead there, and put `position` at `target`."""
         op = node.op
         if node is not weights and node not in attention.scores:
-            return functools.reduce(lambda x, view: Node(view, [x]), after, node)
+            return _viewed(node, after)
         if isinstance(op, _View):
             return moved(node.inputs[0], (op, *after), op.source(position, node.inputs[0].shape))
         if isinstance(op, ops.Dot):
             return _logits(node, position, target, shape)
-        first = moved(node.inputs[0], after, position)
-        if first and isinstance(op, Bounded):
-            axis = target.index(position[op.axis]) if position[op.axis] in target else None
-            return None if axis is None else Node(replace(op, axis=axis), [first, node.inputs[1]], node.origin)
-        if first and isinstance(op, ops.Softmax):
-            is_by_key = [position[axis] for axis in op.axes] == [target[-1]] and shape[-1] > 1
-            keeps_sinks = len(node.inputs) == 1 or (position, node.shape) == (target, shape)
-            rows = replace(op, axes=(len(shape) - 1,))
-            return Node(rows, [first, *node.inputs[1:]], node.origin) if is_by_key and keeps_sinks else None
+        if isinstance(op, Bounded):
+            x, along = moved(node.inputs[0], after, position), position[op.axis]
+            if x is None or along not in target:
+                return None
+            return Node(replace(op, axis=target.index(along)), [x, node.inputs[1]], node.origin)
+        if isinstance(op, ops.Softmax):
+            x = moved(node.inputs[0], after, position)
+            if x is None or [position[axis] for axis in op.axes] != [target[-1]] or shape[-1] == 1:
+                return None
+            sinks = (_viewed(build.broadcast(each, node.shape), after) for each in node.inputs[1:])
+            by_row = (build.slice_axis(each, x.rank - 1, 0, 1) for each in sinks)
+            return Node(replace(op, axes=(x.rank - 1,)), [x, *by_row], node.origin)
         operands = [x for operand in node.inputs if (x := moved(operand, after, position))]
         return Node(op, operands, node.origin) if len(operands) == len(node.inputs) else None
 
@@ -143,6 +146,12 @@ def _canonical(attention: _Attention) -> Node | None:
         return None
     result = Node(matmul.op, [rows, values], matmul.origin)
     return build.swap_last(result) if side else result
+
+
+def _viewed(x: Node, by: tuple[Op, ...]) -> Node:
+    for view in by:
+        x = Node(view, [x])
+    return x
 
 
 def _logits(matmul: Node, position: Position, target: Position, shape: tuple[int, ...]) -> Node | None:

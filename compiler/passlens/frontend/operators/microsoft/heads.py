@@ -57,12 +57,12 @@ def weighted_values(scores: Node, value: Node, may_be_all_masked: bool = False, 
     With `may_be_all_masked`, a query whose keys are all masked gives zeros instead of NaN. `sinks` has an attention
     sink for each head.
     """
-    axes = (scores.rank - 1,)
     if sinks:
-        sinks = build.reshape(build.cast(sinks, scores.dtype), (scores.shape[1], 1, 1))
-        weights = Node(ops.SinkSoftmax(axes), [scores, build.broadcast(sinks, (*scores.shape[:-1], 1))])
+        weights = build.softmax_with_sinks(
+            scores, build.reshape(build.cast(sinks, scores.dtype), (scores.shape[1], 1, 1))
+        )
     else:
-        weights = Node(ops.Softmax(axes), [scores])
+        weights = Node(ops.Softmax((scores.rank - 1,)), [scores])
     if may_be_all_masked:
         weights = build.where(apply(Fn.ISNAN, weights), 0, weights)
     return join_heads(build.matmul(build.cast(weights, value.dtype), value))
