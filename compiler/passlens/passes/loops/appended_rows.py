@@ -1,6 +1,6 @@
 """Frees a loop's steps from the result that they append to, so that its rounds can be joined.
 
-y = concat(y, h);  y[-1]  ->  h
+A slice of `y = concat(y, h)` that lies within `h` becomes a slice of `h`.
 """
 
 from __future__ import annotations
