@@ -30,7 +30,8 @@ def drop_bound(node: Node, op: Bounded, rewriter: Rewriter) -> Node | None:
     weights = softmax = node.inputs[0]
     while isinstance(softmax.op, ops.Cast) or _zeroes_rows(softmax):
         softmax = softmax.inputs[-1]
-    if op.fill != 0 or not isinstance(softmax.op, ops.Softmax) or not softmax.op.axes == (op.axis,) == (node.rank - 1,):
+    is_along_rows = isinstance(softmax.op, ops.Softmax) and softmax.op.axes == (op.axis,) == (node.rank - 1,)
+    if op.fill != 0 or not is_along_rows:
         return None
     return weights if softmax.inputs[0].op == replace(op, fill=-math.inf) else None
 

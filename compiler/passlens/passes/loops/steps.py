@@ -27,10 +27,7 @@ class Step(Struct):
         """Builds the recurrence of one state, with only the others that it needs. It must have a sequence."""
         needed = [kept]
         for column in needed:
-            earlier = (
-                [self.states[column]] if column in self.states else [] if column in self.items else operands(column)
-            )
-            needed += [each for each in dict.fromkeys(earlier) if each not in needed]
+            needed += [each for each in dict.fromkeys(self._read_by(column)) if each not in needed]
         states, items = ([column for column in needed if column in part] for part in (self.states, self.items))
         items.sort(key=list(self.items).index)
         computed = [column for column in self.computed if column in needed]
@@ -46,6 +43,11 @@ class Step(Struct):
         inputs = [*(state[0] for state in states), *(self.items[item] for item in items)]
         origin = joined_origin([node for column in computed for node in column])
         return Node(Recurrence(tuple(step), Keeps.STATES), inputs, origin) if items else None
+
+    def _read_by(self, column: Column) -> list[Column]:
+        if column in self.states:
+            return [self.states[column]]
+        return [] if column in self.items else operands(column)
 
 
 def step_between(states: Sequence[Node]) -> Step | None:
