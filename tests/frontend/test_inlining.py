@@ -71,12 +71,8 @@ def test_a_function_of_an_older_opset_is_quantised(tmp_path, is_in_a_branch):
     m = Model(18)
     y = exact_in_four_bits(m)
 
-    def branch(prefix):
-        inner = Model(18, prefix=prefix)
-        return inner.proto(inner.Leaky(y, domain="local")).graph
-
     if is_in_a_branch:
-        proto = m.proto(m.If(np.array(True), then_branch=branch("a"), else_branch=branch("b")))
+        proto = m.proto(m.in_a_branch(lambda inner: inner.Leaky(y, domain="local")))
         proto.opset_import.append(helper.make_opsetid("local", 1))
     else:
         proto = m.proto(m.Leaky(y, domain="local"))

@@ -63,6 +63,12 @@ class Model:
     def linear(self, x, rows, columns):
         return self.Add(self.MatMul(x, self.weights(rows, columns)), self.normal(columns, scale=0.5))
 
+    def in_a_branch(self, build):
+        """Adds an If, both of whose branches compute `build` of a model of their own."""
+        models = (Model(self.opset, prefix=prefix) for prefix in "ab")
+        first, second = (inner.proto(build(inner)).graph for inner in models)
+        return self.If(np.array(True), then_branch=first, else_branch=second)
+
     def proto(self, *outputs):
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self._nodes, "test", self._inputs, results, self._initializers)

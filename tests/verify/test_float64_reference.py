@@ -30,11 +30,7 @@ def test_a_large_norm_is_exact(opset, groups, scales):
 
 
 def in_a_branch(m, x):
-    def branch(prefix):
-        inner = Model(m.opset, prefix=prefix)
-        return inner.proto(inner.InstanceNormalization(x, np.ones(2, "f4"), np.zeros(2, "f4"))).graph
-
-    return m.proto(m.If(np.array(True), then_branch=branch("a"), else_branch=branch("b")))
+    return m.proto(m.in_a_branch(lambda inner: inner.InstanceNormalization(x, np.ones(2, "f4"), np.zeros(2, "f4"))))
 
 
 def in_a_function(m, x):

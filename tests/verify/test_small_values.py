@@ -119,11 +119,7 @@ def test_rounding_of_small_values_is_not_blamed(build, precision, cache):
 
 
 def in_a_branch(m, x):
-    def branch(prefix):
-        inner = Model(m.opset, prefix=prefix)
-        return inner.proto(inner.Sub(x, 0.25)).graph
-
-    return m.If(np.array(True), then_branch=branch("a"), else_branch=branch("b"))
+    return m.in_a_branch(lambda inner: inner.Sub(x, 0.25))
 
 
 def in_a_scan(m, x):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import json
 from collections.abc import Iterable
+from typing import Any
 
 import onnx
 
@@ -41,6 +42,10 @@ def describe(model: ModelFile) -> ModelInfo:
 def operator_name(node: onnx.NodeProto) -> str:
     """Returns the node's operator type, prefixed with its domain unless that is the standard one."""
     return str(node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}")
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def node_label(node: onnx.NodeProto) -> str:

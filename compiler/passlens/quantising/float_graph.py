@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from onnx import helper
 
 from passlens.errors import UnsupportedError
-from passlens.frontend.describe import distinct_names, operator_name
+from passlens.frontend.describe import attributes_of, distinct_names, operator_name
 from passlens.frontend.external_data import external_tensors
 from passlens.frontend.functions import inlined, names_read, with_nested
 from passlens.frontend.importer import topological_order
@@ -106,7 +106,7 @@ class FloatGraph:
     def _as_instance_norm(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
         """Spells out a group norm with a scale for each group, which ONNX's converter leaves unexpanded."""
         (x, scale, bias), name = node.input, self.new_name(f"{node.name} groups")
-        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        attributes = attributes_of(node)
         epsilon = attributes.get("epsilon", 1e-5)
         return [
             helper.make_node("Constant", [], [f"{name}/sizes"], value_ints=[0, attributes["num_groups"], -1]),

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from passlens.frontend.describe import operator_name
+from passlens.frontend.describe import attributes_of, operator_name
 from passlens.ir.integer_matmul import MAX_TERMS
 from passlens.ir.types import Array
 from passlens.quantising.float_graph import FloatGraph
 from passlens.quantising.options import Form
-from passlens.verify.reference.model_copy import attributes_of
 
 _FLOATS = {onnx.TensorProto.FLOAT: np.float32, onnx.TensorProto.FLOAT16: np.float16}
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from passlens.ir import build, instructions, ops, views
+from passlens.ir import build, instructions, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.recurrence import states_and_sequences
 from passlens.ir.sensitivity import angle_operands, deciding_operands
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES
 from passlens.passes.loops.stacking import Column, regular_runs
-from passlens.passes.loops.steps import step_between
+from passlens.passes.loops.steps import is_pointwise, step_between
 from passlens.passes.rebuild import Rebuilder
 
 LEAST_STEPS = 8
@@ -49,10 +49,6 @@ def roll_recurrences(graph: Graph, context: Context) -> Graph:
     return new.graph().without_dead_nodes()
 
 
-def _is_pointwise(node: Node) -> bool:
-    return isinstance(node.op, ops.Pointwise | ops.Cast)
-
-
 def _recurrences(graph: Graph) -> Iterator[_Found]:
     taken: set[Node] = set()
     # The longest go first, since a filter of the second order also has a chain that skips every other step.
@@ -66,7 +62,7 @@ def _recurrences(graph: Graph) -> Iterator[_Found]:
 def _chains(graph: Graph) -> Iterator[list[Node]]:
     """Yields the long runs of like nodes, in which the same ops lead from each to the next."""
     depths: dict[Node, int] = {}  # the most pointwise ops in a row that end at each node
-    for node in filter(_is_pointwise, graph.nodes):
+    for node in filter(is_pointwise, graph.nodes):
         depths[node] = 1 + max(depths.get(operand, 0) for operand in node.inputs)
     followed: defaultdict[_Path, set[Node]] = defaultdict(set)
     for last in reversed([node for node, depth in depths.items() if depth >= LEAST_STEPS and node.dtype.is_float]):
@@ -83,7 +79,7 @@ def _paths_to_like_nodes(start: Node) -> Iterator[_Path]:
     pending = [start]
     for node in itertools.islice(pending, _SEARCHED_NODES):
         for number, operand in enumerate(node.inputs):
-            if operand not in paths and _is_pointwise(operand):
+            if operand not in paths and is_pointwise(operand):
                 paths[operand] = (*paths[node], number)
                 pending.append(operand)
                 if (operand.op, operand.dtype) == (start.op, start.dtype):

@@ -25,6 +25,10 @@ _MOST_COPIED_BYTES = 16 << 20  # of constants; larger ones are weights, which pa
 _ODD_FIRST_STEPS, _ODD_LAST_STEPS = 4, 2
 
 
+def operand_columns(column: Column) -> list[Column]:
+    return list(zip(*(node.inputs for node in column), strict=True))
+
+
 def regular_runs(steps: int) -> list[tuple[int, int]]:
     """Returns the starts and ends of the runs that leave out a few steps at each end, the longest first."""
     odd = itertools.product(range(_ODD_FIRST_STEPS + 1), range(_ODD_LAST_STEPS + 1))
@@ -57,7 +61,7 @@ class Stacker:
             return _of_constants(column)
         if not first.inputs or any(len(node.inputs) != len(first.inputs) for node in column):
             return None
-        operands = list(zip(*(node.inputs for node in column), strict=True))
+        operands = operand_columns(column)
         if isinstance(first.op, views.Slice) and _is_one_node(operands[0]):
             stack = _of_slices(column)
             self.sources.add(first.inputs[0])

@@ -10,7 +10,7 @@ from passlens.ir import ops
 from passlens.ir.graph import Node, joined_origin
 from passlens.ir.ops import Fn
 from passlens.ir.recurrence import Instruction, Keeps, Recurrence
-from passlens.passes.loops.stacking import Column, Stacker
+from passlens.passes.loops.stacking import Column, Stacker, operand_columns
 
 _MOST_COLUMNS = 192
 
@@ -33,7 +33,7 @@ class Step(Struct):
         computed = [column for column in self.computed if column in needed]
         numbers = {column: number for number, column in enumerate([*states, *items, *computed])}
         step = [
-            Instruction(op, tuple(numbers[operand] for operand in operands(column)))
+            Instruction(op, tuple(numbers[operand] for operand in operand_columns(column)))
             for column in computed
             if isinstance(op := column[0].op, ops.Pointwise | ops.Cast)
         ]
@@ -47,7 +47,7 @@ class Step(Struct):
     def _read_by(self, column: Column) -> list[Column]:
         if column in self.states:
             return [self.states[column]]
-        return [] if column in self.items else operands(column)
+        return [] if column in self.items else operand_columns(column)
 
 
 def step_between(states: Sequence[Node]) -> Step | None:
@@ -79,8 +79,8 @@ def step_between(states: Sequence[Node]) -> Step | None:
     return step if all(map(visit, pending)) else None
 
 
-def operands(column: Column) -> list[Column]:
-    return list(zip(*(node.inputs for node in column), strict=True))
+def is_pointwise(node: Node) -> bool:
+    return isinstance(node.op, ops.Pointwise | ops.Cast)
 
 
 def _explore(start: Column) -> tuple[dict[Column, list[Column]], set[Column]]:
@@ -97,7 +97,7 @@ def _explore(start: Column) -> tuple[dict[Column, list[Column]], set[Column]]:
             needs[column] = [later[column[1:]]]
             carried.add(column)
         elif _are_alike(column):
-            needs[column] = operands(column)
+            needs[column] = operand_columns(column)
         for operand in needs[column]:
             if operand not in needs:
                 needs[operand] = []
@@ -113,8 +113,9 @@ def _can_be_a_state(column: Column) -> bool:
 def _are_alike(column: Column) -> bool:
     """Returns whether each step has its own node, and all have the same pointwise op."""
     first = column[0]
-    is_pointwise = isinstance(first.op, ops.Pointwise | ops.Cast) and first is not column[1]
-    return is_pointwise and all((node.op, node.type) == (first.op, first.type) for node in column)
+    if not is_pointwise(first) or first is column[1]:
+        return False
+    return all((node.op, node.type) == (first.op, first.type) for node in column)
 
 
 def _from_a_cycle(needs: dict[Column, list[Column]]) -> set[Column]:

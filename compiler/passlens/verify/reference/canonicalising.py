@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from passlens.frontend.describe import node_label, operator_name
-from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, attributes_of, set_attributes
+from passlens.frontend.describe import attributes_of, node_label, operator_name
+from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, set_attributes
 
 # A rule keeps the node, perhaps changed, or adds others in its place. It returns None if it does not apply.
 _Rule = Callable[[ModelCopy, onnx.NodeProto], str | None]

@@ -166,10 +166,6 @@ def _read_names(graph: onnx.GraphProto) -> Iterator[str]:
                 yield from _read_names(subgraph)
 
 
-def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-
-
 def set_attributes(node: onnx.NodeProto, **changes: Any) -> None:
     """Sets attributes of the node. A value of None removes the attribute."""
     kept = [attribute for attribute in node.attribute if attribute.name not in changes]

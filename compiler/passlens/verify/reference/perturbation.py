@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from passlens.frontend.describe import node_label
+from passlens.frontend.describe import attributes_of, node_label
 from passlens.frontend.functions import names_read, with_nested
 from passlens.frontend.model_file import STANDARD_DOMAINS
 from passlens.ir.types import Array
-from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, attributes_of
+from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy
 from passlens.verify.reference.session import Session
 from passlens.verify.reference.upcasting import upcast
 

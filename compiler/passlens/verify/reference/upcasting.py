@@ -12,9 +12,10 @@ from typing import Any
 import onnx
 from onnx import TensorProto
 
+from passlens.frontend.describe import attributes_of
 from passlens.frontend.functions import with_nested
 from passlens.frontend.model_file import STANDARD_DOMAINS
-from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, attributes_of
+from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy
 
 # An attribute gives the type of these operators' results.
 _CONVERTING = ("Cast", "LayerNormalization")

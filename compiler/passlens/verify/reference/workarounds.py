@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from passlens.frontend.describe import operator_name
+from passlens.frontend.describe import attributes_of, operator_name
 from passlens.frontend.running_statistics import copy_running_statistics
 from passlens.frontend.seeds import seed
 
@@ -87,7 +87,7 @@ def _use_unsigned_weights(
 
 def _spell_group_norm(model: onnx.ModelProto, node: onnx.NodeProto, opset: int) -> None:
     """Replaces GroupNorm, which ONNX Runtime has only for GPUs, by a function of standard operators."""
-    given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    given = attributes_of(node)
     channels_last = given.get("channels_last", 1)
     node.domain, node.op_type = "passlens", f"GroupNorm{len(model.functions)}"
     node.ClearField("attribute")
